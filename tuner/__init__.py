@@ -1,0 +1,45 @@
+"""Find the fastest correct configuration of a GPU kernel.
+
+Names load at first use, so that `import tuner` costs neither pandas, torch nor Triton.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tuner.errors import TunerError as TunerError
+    from tuner.op import Op as Op
+    from tuner.op import Variant as Variant
+    from tuner.op import Workload as Workload
+    from tuner.space import Rejection as Rejection
+    from tuner.space import Space as Space
+    from tuner.store import load as load
+    from tuner.tuning import Interrupted as Interrupted
+    from tuner.tuning import sweep as sweep
+    from tuner.tuning import tune as tune
+
+_HOMES = {
+    "Interrupted": "tuning",
+    "Op": "op",
+    "Rejection": "space",
+    "Space": "space",
+    "TunerError": "errors",
+    "Variant": "op",
+    "Workload": "op",
+    "load": "store",
+    "sweep": "tuning",
+    "tune": "tuning",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("tuner.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(import_module(f"tuner.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
