@@ -1,0 +1,118 @@
+"""Which records count: the latest of each trial, and the contexts that are not stale.
+
+Later means a later `recorded_at` and, where those are equal, written later.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tuner.analysis.ranking import GROUP, group_ids
+from tuner.records import Funnel
+
+Indices: TypeAlias = NDArray[np.intp]
+
+_VARIANT = [*GROUP, "variant"]
+_SETTING = [*_VARIANT, "arch", "context", "options"]
+
+
+def latest_rows(ids: Indices, recorded_at: NDArray[np.float64]) -> Indices:
+    """For each id from 0 up, the position of its latest row."""
+    by_time = np.argsort(recorded_at, kind="stable")
+    last = np.zeros(ids.max(initial=-1) + 1, np.intp)
+    np.maximum.at(last, ids[by_time], np.arange(len(ids)))
+    return by_time[last]
+
+
+def latest_trials(table: pa.Table) -> pa.Table:
+    """The latest record of each trial, in the place of its first."""
+    return _latest_by(table, [*_VARIANT, "context"])
+
+
+def without_repeats(table: pa.Table, funnels: Sequence[Funnel]) -> tuple[pa.Table, NDArray[np.bool_]]:
+    """A row for each trial, and which rows are stale."""
+    table = latest_trials(table)
+    stale = stale_rows(table, funnels)
+    if len({funnel.arch for funnel in funnels if funnel.gpu == "cpu"}) > 1:
+        # Sweeps with no GPU time the same Torch call once for each arch that they compile for. All of those contexts
+        # are current, but they are one measurement.
+        marks = pa.array(np.where(stale, np.arange(len(stale)), -1))
+        table = _latest_by(table.append_column("mark", marks), [*_VARIANT, "arch", "mark"])
+        table, stale = table.drop_columns("mark"), table["mark"].to_numpy() >= 0
+    return table, stale
+
+
+def stale_rows(table: pa.Table, funnels: Sequence[Funnel]) -> NDArray[np.bool_]:
+    """True where a later sweep had another context for the variant, or other options for the workload."""
+    rows = table.select([*_SETTING, "recorded_at"]).to_pandas()
+    ids = group_ids(rows, _SETTING)
+    last = latest_rows(ids, rows["recorded_at"].to_numpy())
+    # From here on there is a row for each setting, of which there are few, oldest first.
+    settings = rows.assign(position=rows.index).take(last).reset_index(drop=True)
+    settings = settings.astype(dict.fromkeys(_SETTING, object)).sort_values(["recorded_at", "position"])
+
+    confirmed = _confirmed(settings, _latest_funnels(funnels))
+    # A variant that was dropped gets no later funnel. Its trials go stale with the options that they were measured on.
+    options = confirmed.groupby(GROUP)["options"].transform("last")
+    return ~np.isin(ids, confirmed.index[confirmed["options"] == options])
+
+
+def current_funnels(table: pa.Table, funnels: Sequence[Funnel]) -> list[Funnel]:
+    """The latest funnels, less those whose trials are all stale."""
+    key = [*_VARIANT, "context"]
+    rows = table.select(key).to_pandas().assign(stale=stale_rows(table, funnels))
+    all_stale = rows.groupby(key, observed=True)["stale"].all().to_dict()
+    return [each for each in _latest_funnels(funnels) if not all_stale.get(tuple(getattr(each, name) for name in key))]
+
+
+def change_nothing(added: Sequence[Funnel], table: pa.Table, funnels: Sequence[Funnel]) -> bool:
+    """Whether a store would read the same without the added funnels."""
+    both = [*funnels, *added]
+    before, after = ([replace(each, recorded_at=0) for each in _latest_funnels(some)] for some in (funnels, both))
+    return before == after and np.array_equal(stale_rows(table, funnels), stale_rows(table, both))
+
+
+def _latest_by(table: pa.Table, key: list[str]) -> pa.Table:
+    configs = table["config"].dictionary_encode().combine_chunks().indices
+    ids = group_ids(table.select(key).append_column("config", configs).to_pandas(), [*key, "config"])
+    rows = latest_rows(ids, table["recorded_at"].to_numpy())
+    return table if len(rows) == len(table) else table.take(rows)
+
+
+def _target(gpu: str, arch: str) -> str:
+    """With no GPU, each arch that was compiled for has a current context of its own."""
+    return arch if gpu == "cpu" else ""
+
+
+def _latest_funnels(funnels: Sequence[Funnel]) -> list[Funnel]:
+    latest: dict[tuple[str, ...], Funnel] = {}
+    for each in funnels:
+        key = (each.op, each.workload, each.gpu, each.variant, _target(each.gpu, each.arch))
+        if key not in latest or each.recorded_at >= latest[key].recorded_at:
+            latest[key] = each
+    return list(latest.values())
+
+
+def _confirmed(settings: pd.DataFrame, funnels: Sequence[Funnel]) -> pd.DataFrame:
+    """The settings whose context is current, in the order in which a funnel or a trial last said so."""
+    named: dict[tuple[str, ...], dict[str, float]] = {}
+    for each in funnels:
+        named.setdefault((each.op, each.workload, each.gpu, each.variant), {})[each.context] = each.recorded_at
+    rows = list(settings[[*_VARIANT, "arch", "context", "recorded_at"]].itertuples(index=False, name=None))
+    tried = {
+        (op, workload, gpu, variant, _target(gpu, arch)): {context: at}
+        for op, workload, gpu, variant, arch, context, at in rows
+    }
+    confirmed_at = [
+        (named.get((op, workload, gpu, variant)) or tried[op, workload, gpu, variant, _target(gpu, arch)]).get(context)
+        for op, workload, gpu, variant, arch, context, _ in rows
+    ]
+    confirmed = settings.assign(confirmed_at=np.array(confirmed_at, float)).dropna(subset="confirmed_at")
+    return confirmed.sort_values("confirmed_at", kind="stable")

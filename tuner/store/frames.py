@@ -1,0 +1,68 @@
+"""Turns stored records into the dataframe that users see."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tuner.analysis.ranking import GROUP, group_ids, standings
+from tuner.records import Funnel
+from tuner.store import current, tables
+from tuner.store.columns import LEADING, TRAILING, column_of
+
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+_MAY_BE_MISSING = ("smem_bytes", "registers", "spills", "moved_bytes")
+
+
+def build(table: pa.Table, funnels: Sequence[Funnel]) -> pd.DataFrame:
+    table, stale = current.without_repeats(table, funnels)
+    keys = table.select([*GROUP, "variant", "status", "time_us", "spread_us", "floor_us", "recorded_at"]).to_pandas()
+    keys = keys.assign(stale=stale, config=pd.arrays.ArrowExtensionArray(table["config"]))
+    order, ranks = standings(keys)
+    floor_us = _latest_floors(keys)[order]
+
+    table = table.take(order)
+    columns = {name: _series(table[name], nullable=name in _MAY_BE_MISSING) for name in tables.SCHEMA.names}
+    parameters = {column_of(name): _parameter(table[tables.PARAMETER + name]) for name in tables.parameters(table)}
+    time_us = columns["time_us"].where(columns["time_us"] > 0)
+    columns |= parameters | {
+        "rank": pd.Series(ranks),
+        "floor_us": pd.Series(floor_us),
+        "bandwidth_gbs": columns["moved_bytes"].astype(float) / time_us / 1e3,
+        "floor_ratio": time_us / floor_us,
+        "stale": pd.Series(stale[order]),
+    }
+    return pd.DataFrame({name: columns[name] for name in (*LEADING, *parameters, *TRAILING)}, copy=False)
+
+
+def _latest_floors(rows: pd.DataFrame) -> NDArray[np.float64]:
+    """Each sweep measures the floor again. The current rows of a workload share the latest, so that ratios compare."""
+    ids = group_ids(rows, GROUP)
+    stale = rows["stale"].to_numpy()
+    own = rows["floor_us"].to_numpy()
+    known = np.where(stale, np.nan, own)
+    latest = current.latest_rows(ids, np.where(np.isnan(known), -np.inf, rows["recorded_at"]))
+    return np.where(stale, own, known[latest][ids])
+
+
+def _parameter(column: pa.ChunkedArray) -> pd.Series:
+    if column.type != tables.MIXED:
+        return _series(column, nullable=column.null_count > 0)
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    values = np.array([text and json.loads(text) for text in encoded.dictionary.to_pylist()], object)
+    return pd.Series(values[encoded.indices.to_numpy()], dtype=object)
+
+
+def _series(column: pa.ChunkedArray, *, nullable: bool) -> pd.Series:
+    # Labels become plain strings: categories would outlive a filter, and turn up in users' counts and groups.
+    if column.type == tables.LABEL:
+        labels = column.combine_chunks()
+        return pd.Series(labels.dictionary.to_pandas().array.take(labels.indices.to_numpy()), copy=False)
+    series: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get if nullable else None)
+    # Arrow lends numbers read-only, and users write to their frames.
+    return series.copy()

@@ -1,0 +1,85 @@
+"""A sealed file: a row for each trial, with the format version and the funnels as JSON in its metadata."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tuner.errors import TunerError
+from tuner.records import Funnel, Trial
+from tuner.store import files, tables
+from tuner.store.columns import LEADING, TRAILING, column_of, plain
+
+_KEY = files.FORMAT.encode()
+_LABELS = [field.name for field in tables.SCHEMA if field.type == tables.LABEL]
+_BLANK = tables.from_trials([Trial(op="", workload="", variant="", gpu="", arch="", config={}, status="ok")])
+_REQUIRED = {*LEADING, "config", "status"}
+
+
+@dataclass(frozen=True)
+class _Metadata:
+    parameters: dict[str, str]
+    """The column of each parameter. Later releases may reserve more names, so it is stated and not derived."""
+    mixed: list[str]
+    """The parameters whose values are JSON text."""
+    funnels: list[Funnel]
+
+
+def write(path: Path, table: pa.Table, funnels: Sequence[Funnel]) -> None:
+    names = tables.parameters(table)
+    columns = {name: table[name] for name in LEADING}
+    columns |= {column_of(name): table[tables.PARAMETER + name] for name in names}
+    columns |= {name: table[name] for name in TRAILING if name in tables.SCHEMA.names}
+    metadata = {
+        "version": files.VERSION,
+        "parameters": {name: column_of(name) for name in names},
+        "mixed": [name for name in names if table[tables.PARAMETER + name].type == tables.MIXED],
+        "funnels": [vars(funnel) for funnel in funnels],
+    }
+    table = pa.table(columns)
+    with (
+        files.replacing(path) as draft,
+        draft.open("wb") as file,
+        # Without Arrow's own schema the file has only Parquet's types, and labels read as plain strings.
+        pq.ParquetWriter(file, table.schema, store_schema=False, compression="zstd", write_page_checksum=True) as out,
+    ):
+        out.write_table(table)
+        out.add_key_value_metadata({_KEY: json.dumps(metadata, default=plain)})
+
+
+def read(path: Path) -> tuple[pa.Table, list[Funnel]] | None:
+    """None for a file that is someone else's or, with a warning, damaged."""
+    try:
+        return _read(path)
+    except TunerError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException, msgspec.ValidationError):
+        if files.has_own_name(path):
+            files.warn_of_damage(path, "none of it can be read, so restore it or remove it")
+        return None
+
+
+def _read(path: Path) -> tuple[pa.Table, list[Funnel]]:
+    footer = pq.read_metadata(path)
+    header = json.loads(footer.metadata[_KEY])
+    files.check_version(path, header["version"])
+    metadata = msgspec.convert(header, _Metadata)
+    present = set(footer.schema.names) - set(metadata.parameters.values())
+    labels = [name for name in _LABELS if name in present]
+    with pq.ParquetFile(path, metadata=footer, read_dictionary=labels, page_checksum_verification=True) as file:
+        stored = file.read()
+    columns = {
+        name: stored[name] if name in present | _REQUIRED else _BLANK[name].take(pa.repeat(0, len(stored)))
+        for name in tables.SCHEMA.names
+    }
+    table = pa.table(columns).cast(tables.SCHEMA)
+    for name, column in metadata.parameters.items():
+        values = stored[column].cast(tables.MIXED) if name in metadata.mixed else stored[column]
+        table = table.append_column(tables.PARAMETER + name, values)
+    return table, metadata.funnels

@@ -1,0 +1,93 @@
+"""A store, open for adding to."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from typing import Self
+
+from tuner.errors import TunerError
+from tuner.records import Funnel, Trial
+from tuner.store import files, journal
+
+
+class Store:
+    """A folder of results. Any number of processes may add to it at once: each writes a journal of its own.
+
+    Use it in a `with` block, whose end seals the journal into Parquet. A journal that is never sealed loses nothing.
+    """
+
+    def __init__(self, folder: files.StrPath) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self._journal: tuple[Path, FileIO] | None = None
+        self._turn = threading.Lock()
+        with self._writing():
+            if self.folder.exists() and not self.folder.is_dir():
+                raise TunerError(f"Cannot write results to {self.folder}: it is a file. Name a folder.")
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def add(self, record: Trial | Funnel) -> None:
+        """Once this returns, the record outlives the process, however that ends."""
+        with self._writing():
+            if self._journal is None:
+                path = self.folder / (files.new_stem() + files.JOURNAL)
+                self._journal = path, journal.create(path)
+            journal.append(self._journal[1], record)
+
+    def add_all(self, trials: Sequence[Trial]) -> None:
+        """Writes many trials straight to a sealed file: all of them, or none."""
+        from tuner.store import sealing
+
+        with self._writing():
+            sealing.write(self.folder, files.new_stem(), trials, [])
+
+    def trials(self, *, op: str, gpu: str | None = None) -> list[Trial]:
+        """The latest record of each of the op's trials in this folder, whatever its context."""
+        if not journal.find([self.folder]) and not files.find([self.folder], files.SEALED, recursive=False):
+            return []
+        import pyarrow.compute as pc
+
+        from tuner.store import current, reader, tables
+
+        table, _ = reader.read([self.folder])
+        table = table.filter(pc.equal(table["op"], op))
+        if gpu is not None:
+            table = table.filter(pc.equal(table["gpu"], gpu))
+        return tables.to_trials(current.latest_trials(table))
+
+    def close(self) -> None:
+        """Seals the journals that dead writers left here, then its own."""
+        with self._turn:
+            own, self._journal = self._journal, None
+            paths = journal.find([self.folder])
+            if own is None and not paths:
+                return
+            from tuner.store import sealing
+
+            for path in paths:
+                sealing.seal_if_abandoned(path)
+            if own is not None:
+                with own[1]:
+                    sealing.seal(*own)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._turn:
+                yield
+        except OSError as error:
+            raise TunerError(
+                f"Cannot write results to {self.folder}: {error.strerror or error}. "
+                "Name a folder that can be written and has free space. Nothing stored before is lost."
+            ) from error
