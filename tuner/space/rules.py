@@ -1,0 +1,207 @@
+"""Rules as the user gave them, checked and cut into clauses that can each judge one config."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+from tuner.errors import TunerError
+from tuner.space.expression import Node, conjuncts, evaluate, parse_syntax, to_node
+from tuner.space.values import Value, spell, suggest
+
+Rule: TypeAlias = str | Callable[..., object]
+Rules: TypeAlias = Mapping[str, Rule] | Iterable[Rule]
+
+
+@dataclass(frozen=True)
+class Rejection:
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class ExpressionClause:
+    """One of the conditions that a rule joins with `and`."""
+
+    rule: str
+    node: Node
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.node.names
+
+    def holds(self, values: Mapping[str, Value]) -> bool:
+        return bool(evaluate(self.node, values))
+
+    def reason(self, values: Mapping[str, Value]) -> str:
+        numbers = numbers_read(self, values)
+        sides = self.node.operands if self.node.kind == "compare" else ()
+        computed = [f"{side.text} is {evaluate(side, values)!r}" for side in sides if side.operands and side.names]
+        if computed:
+            return f"needs {self.node.text}, but {' and '.join(computed)} ({numbers})"
+        return f"needs {self.node.text}, but {numbers or 'that is never so'}"
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionClause:
+    rule: str
+    names: frozenset[str]
+    """What it is known to read. A function of one dict may raise `Unread` for more."""
+    holds: Callable[[Mapping[str, Value]], bool]
+
+    def reason(self, values: Mapping[str, Value]) -> str:
+        return f"{self.rule} is false for {numbers_read(self, values) or 'every config'}"
+
+
+Clause: TypeAlias = ExpressionClause | FunctionClause
+
+
+class Unread(BaseException):
+    """A function of one dict asked for a parameter that it had not read before. Its own `except` must not see this."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+def numbers_read(clause: Clause, values: Mapping[str, Value]) -> str:
+    """The values that a clause reads, out of those of one config and the constants."""
+    names = set(clause.names)
+    while True:
+        read = {name: value for name, value in values.items() if name in names}
+        try:
+            with suppress(Exception):
+                clause.holds(read)
+        except Unread as unread:
+            names.add(unread.name)
+        else:
+            return spell(read)
+
+
+def failure(clause: Clause, values: Mapping[str, Value], error: Exception) -> str:
+    """What to say of a clause that raised."""
+    numbers = numbers_read(clause, values) or "any config"
+    return f"{_place(clause.rule)} cannot be evaluated for {numbers} ({type(error).__name__}: {error})"
+
+
+def unguarded(clause: Clause, values: Mapping[str, Value], error: Exception) -> TunerError:
+    return TunerError(
+        f"{failure(clause, values, error)}; correct it, or put a rule that rejects these values before it"
+    )
+
+
+def named_rules(rules: Rules | Rule, earlier: Mapping[str, Rule]) -> dict[str, Rule]:
+    """The earlier rules, then these. A name that is given replaces an earlier one; a name that is made never does."""
+    named = dict(earlier)
+    if isinstance(rules, Mapping):
+        for name in rules:
+            if not isinstance(name, str):
+                raise TunerError(f"rules: {name!r} is not a name; use a string")
+        return named | dict(rules)
+    for rule in rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]:
+        name = stem = rule if isinstance(rule, str) else getattr(rule, "__name__", type(rule).__name__)
+        copies = 1
+        while name in named:
+            copies += 1
+            name = f"{stem} #{copies}"
+        named[name] = rule
+    return named
+
+
+def to_clauses(name: str, rule: object, parameters: Collection[str], constants: Collection[str]) -> Sequence[Clause]:
+    if isinstance(rule, str):
+        place = _place(name)
+        node = to_node(parse_syntax(rule, place), [*parameters, *constants], place)
+        return [ExpressionClause(name, part) for part in conjuncts(node)]
+    if callable(rule):
+        return [_function_clause(name, rule, parameters, constants)]
+    raise TunerError(f"rules: {reprlib.repr(rule)} is not a rule; give an expression such as 'A <= B', or a function")
+
+
+def _place(rule: str) -> str:
+    return f"rule {rule if len(rule) <= 200 else rule[:200] + '...'!r}"
+
+
+def _function_clause(
+    name: str, function: Callable[..., object], parameters: Collection[str], constants: Collection[str]
+) -> FunctionClause:
+    known = [*parameters, *constants]
+    try:
+        arguments = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise TunerError(f"{_place(name)} does not show its arguments' names; wrap it in a lambda") from None
+    positional: list[inspect.Parameter] = []
+    keywords: list[str] = []
+    for argument in arguments:
+        if argument.kind is argument.VAR_POSITIONAL:
+            if len(arguments) == 1:
+                raise TunerError(f"{_place(name)} takes only *{argument.name}; name the parameters that it reads")
+        elif argument.kind is argument.VAR_KEYWORD:
+            if not argument.name.startswith("_"):
+                keywords = [each for each in known if all(each != other.name for other in positional)]
+        elif argument.name not in known and argument.default is argument.empty:
+            unknown = TunerError(f"{_place(name)}: unknown name {argument.name!r}; {suggest(argument.name, known)}")
+            others = (other for other in arguments if other is not argument)
+            if any(other.default is other.empty or other.name in known for other in others):
+                raise unknown
+            return _dict_clause(name, function, parameters, known, unknown)
+        elif argument.kind is not argument.KEYWORD_ONLY:
+            positional.append(argument)
+        elif argument.name in known:
+            keywords.append(argument.name)
+
+    defaults = [(argument.name, argument.default) for argument in positional]
+
+    def holds(values: Mapping[str, Value]) -> bool:
+        return bool(function(*[values.get(*each) for each in defaults], **{each: values[each] for each in keywords}))
+
+    return FunctionClause(name, frozenset([*keywords, *(each for each, _ in defaults if each in known)]), holds)
+
+
+def _dict_clause(
+    name: str, function: Callable[..., object], parameters: Collection[str], known: Collection[str], unknown: TunerError
+) -> FunctionClause:
+    def holds(values: Mapping[str, Value]) -> bool:
+        return bool(function(_WatchedConfig(values, parameters, known)))
+
+    # A first call, with no values to read, tells a function of a dict from one whose only argument is misspelt.
+    try:
+        holds({})
+    except Unread as unread:
+        return FunctionClause(name, frozenset([unread.name]), holds)
+    except KeyError as error:
+        key = str(error.args[0])
+        raise TunerError(f"{_place(name)}: unknown name {key!r}; {suggest(key, known)}") from None
+    except Exception as error:
+        raise unknown from error
+    return FunctionClause(name, frozenset(), holds)
+
+
+class _WatchedConfig(Mapping[str, Value]):
+    """A config that reveals which names a function reads. Constants can be looked up, but are not among its keys."""
+
+    def __init__(self, values: Mapping[str, Value], parameters: Collection[str], known: Collection[str]) -> None:
+        self._values, self._parameters, self._known = values, parameters, known
+
+    def __getitem__(self, name: str) -> Value:
+        if name in self._values:
+            return self._values[name]
+        raise Unread(name) if name in self._known else KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __eq__(self, other: Any) -> bool:
+        return dict(self) == dict(other)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a config is neither true nor false")
+
+    def copy(self) -> dict[str, Value]:
+        return dict(self)

@@ -1,0 +1,77 @@
+"""Count what the rules leave of a job's spaces, and what they reject."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tuner.op import Variant
+from tuner.records import Skipped
+from tuner.space import Space
+from tuner.space.archs import Arch
+from tuner.space.sweep_jobs import Job
+
+MAX_KEYED_CONFIGS = 100_000
+"""Distinct kernels cost a Python call for each config, so larger spaces go without that figure."""
+
+
+@dataclass(frozen=True)
+class Count:
+    cartesian: int
+    valid: int
+    rejected: dict[str, int]
+    """Configs by the first rule that they fail. With `valid` they add up to `cartesian`."""
+
+
+@dataclass(frozen=True)
+class VariantCount:
+    op: str
+    workload: str
+    variant: str
+    space: Space
+    kernels: int | None
+    """How many of the valid configs are distinct kernels, where that is known without compiling."""
+
+
+def count(space: Space) -> Count:
+    return Count(space.cartesian, space.size, {rule: n for rule, n in space.rejected.items() if n})
+
+
+def count_sum(counts: Iterable[Count]) -> Count:
+    """The count of several spaces side by side."""
+    cartesian, valid, rejected = 0, 0, Counter[str]()
+    for each in counts:
+        cartesian += each.cartesian
+        valid += each.valid
+        rejected.update(each.rejected)
+    return Count(cartesian, valid, dict(rejected))
+
+
+def count_product(outer: Count, inner: Count) -> Count:
+    """The count of every pair of configs from two spaces, with the outer space's rules applied first."""
+    rejected = Counter({rule: n * inner.cartesian for rule, n in outer.rejected.items()})
+    rejected += Counter({rule: n * outer.valid for rule, n in inner.rejected.items()})
+    return Count(outer.cartesian * inner.cartesian, outer.valid * inner.valid, dict(rejected))
+
+
+def count_jobs(jobs: Sequence[Job], arch: Arch) -> tuple[list[VariantCount], list[Skipped]]:
+    """Each variant on each workload where it applies, and the workloads that have no meaning on the arch."""
+    counts, skipped = [], []
+    for job in jobs:
+        op = job.op
+        for workload in job.workloads:
+            if op.why and (rejection := op.why(workload, arch)):
+                skipped.append(Skipped(op.name, workload.name, rejection.rule, rejection.reason))
+                continue
+            for variant in op.variants:
+                if (space := variant.space_for(workload, arch)) is not None:
+                    kernels = _distinct_kernels(variant, space, arch)
+                    counts.append(VariantCount(op.name, workload.name, variant.name, space, kernels))
+    return counts, skipped
+
+
+def _distinct_kernels(variant: Variant, space: Space, arch: Arch) -> int | None:
+    if variant.kernel_key is None or space.size > MAX_KEYED_CONFIGS:
+        return None
+    return len({variant.kernel_key(config, arch) for config in space})
