@@ -26,7 +26,7 @@ MAX_HELD = 30_000_000
 """Rows in one table."""
 MAX_TRIED = 2_000_000_000
 """Combinations in one join."""
-MAX_CALLS = 20_000_000
+MAX_CALLS = 10_000_000
 """Of one function."""
 
 _LARGE_JOIN = 1 << 22
@@ -145,7 +145,7 @@ class _Enumeration:
                     raise _too_large(lead, f"leaves over {MAX_HELD:,} combinations, the limit for one group", packing)
 
         others = self.size // tried
-        for clause, count, is_in_turn in zip(batch, counts, in_turn, strict=True):
+        for clause, count in zip(batch, counts, strict=True):
             if self.size and not count:
                 self.emptied_by = Rejected(clause, self.size, examples[clause])
             self.size = others * count
@@ -154,7 +154,7 @@ class _Enumeration:
                 continue
             self.pending.remove(clause)
             done = len(self.clauses) - len(self.pending)
-            if is_in_turn and not self.waiting & set(self.pending) and self.pending == list(self.clauses[done:]):
+            if self.waiting.isdisjoint(self.pending) and self.pending == list(self.clauses[done:]):
                 self.passed[done] = self.size
         if hold and counts[-1] < tried:  # a clause that rejects nothing links nothing
             self.tables = [table for table in self.tables if table not in tables]
@@ -193,23 +193,26 @@ class _Enumeration:
             except Exception:
                 return -1
 
-        verdicts = np.fromiter(map(verdict, itertools.product(*map(self._rows, distinct))), np.int8, calls)
+        def index(piece: Sequence[Table]) -> Array:
+            pairs = zip(piece, distinct, strict=True)
+            rows = crossed([each.keys.searchsorted(table.repacked(each.packing)) for table, each in pairs])
+            flat: Array = np.zeros(1, np.intp)
+            for each, row in zip(distinct, rows, strict=True):
+                flat = flat * len(each) + row
+            return flat
+
+        verdicts = np.empty(calls, np.int8)
+        for piece in pieces(distinct, _PIECE):
+            verdicts[index(piece).ravel()] = list(map(verdict, itertools.product(*map(self._rows, piece))))
 
         def judge(piece: Sequence[Table]) -> tuple[Mask, Mask | None]:
-            rows = [
-                each.keys.searchsorted(table.repacked(each.packing))
-                for table, each in zip(piece, distinct, strict=True)
-            ]
-            index: Array = np.zeros(1, np.intp)
-            for each, row in zip(distinct, crossed(rows), strict=True):
-                index = index * len(each) + row
-            found = verdicts[index]
+            found = verdicts[index(piece)]
             return found > 0, found < 0
 
         return judge
 
     def _rows(self, table: Table) -> Iterable[tuple[Value, ...]]:
-        columns = (np.array(self.values[name], object)[table.codes(name)] for name in table.names)
+        columns = (map(self.values[name].__getitem__, table.codes(name).tolist()) for name in table.names)
         return zip(*columns, strict=True)
 
     def _values_at(self, packing: Packing, key: Array) -> dict[str, Value]:

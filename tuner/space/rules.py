@@ -175,8 +175,10 @@ def _dict_clause(
     except KeyError as error:
         key = str(error.args[0])
         raise TunerError(f"{_place(name)}: unknown name {key!r}; {suggest(key, known)}") from None
-    except Exception as error:
+    except (TypeError, AttributeError) as error:
         raise unknown from error
+    except Exception as error:
+        raise TunerError(f"{_place(name)} cannot be evaluated ({type(error).__name__}: {error}); correct it") from error
     return FunctionClause(name, frozenset(), holds)
 
 
@@ -198,7 +200,7 @@ class _WatchedConfig(Mapping[str, Value]):
         return len(self._parameters)
 
     def __eq__(self, other: Any) -> bool:
-        return dict(self) == dict(other)
+        return dict(other) == dict(self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a config is neither true nor false")

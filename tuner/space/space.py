@@ -229,7 +229,7 @@ class Space:
         }
 
     def _listed(self, config: Mapping[str, Any]) -> Config | None:
-        """The config in the space's own values, or None if one is not listed. An equal value of another type will do."""
+        """The config in the space's own values, or None if one is not listed. 4.0 will do for 4."""
         try:
             given = {name: plain(config[name], name) for name in self._parameters}
             return {

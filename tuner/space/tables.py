@@ -17,6 +17,8 @@ import numpy as np
 from tuner.space.columns import Array
 from tuner.space.values import Parameters
 
+_LONG_AXIS = 1024
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -94,9 +96,14 @@ def pieces(tables: Sequence[Table], most: int) -> Iterator[Sequence[Table]]:
     if combinations(tables) <= most:
         yield tables
         return
-    # The last axis is NumPy's inner loop, so it is cut last.
-    axis, table = next((axis, table) for axis, table in enumerate(tables) if len(table) > 1)
-    step = max(1, most // combinations(tables[axis + 1 :]))
+    # What is computed from an uncut table alone is computed again for every piece, so a long one is cut first. Short
+    # ones are cut from the outside, which leaves NumPy's inner loop whole.
+    axis, table = max(enumerate(tables), key=lambda each: len(each[1]))
+    least = _LONG_AXIS
+    if len(table) <= least:
+        axis, table = next((axis, table) for axis, table in enumerate(tables) if len(table) > 1)
+        least = 1
+    step = max(least, most * len(table) // combinations(tables))
     for start in range(0, len(table), step):
         part = replace(table, keys=table.keys[start : start + step])
         yield from pieces([*tables[:axis], part, *tables[axis + 1 :]], most)
