@@ -10,6 +10,7 @@ from tuner.op import Variant
 from tuner.records import Skipped
 from tuner.space import Space
 from tuner.space.archs import Arch
+from tuner.space.sweep_file import mistakes_at
 from tuner.space.sweep_jobs import Job
 
 MAX_KEYED_CONFIGS = 100_000
@@ -30,7 +31,8 @@ class VariantCount:
     workload: str
     variant: str
     space: Space
-    kernels: int | None
+    count: Count
+    distinct_kernels: int | None
     """How many of the valid configs are distinct kernels, where that is known without compiling."""
 
 
@@ -65,9 +67,10 @@ def count_jobs(jobs: Sequence[Job], arch: Arch) -> tuple[list[VariantCount], lis
                 skipped.append(Skipped(op.name, workload.name, rejection.rule, rejection.reason))
                 continue
             for variant in op.variants:
-                if (space := variant.space_for(workload, arch)) is not None:
-                    kernels = _distinct_kernels(variant, space, arch)
-                    counts.append(VariantCount(op.name, workload.name, variant.name, space, kernels))
+                with mistakes_at(job.place_of(workload)):
+                    if (space := variant.space_for(workload, arch)) is not None:
+                        kernels = _distinct_kernels(variant, space, arch)
+                        counts.append(VariantCount(op.name, workload.name, variant.name, space, count(space), kernels))
     return counts, skipped
 
 

@@ -1,19 +1,19 @@
-"""Turn the jobs of a sweep file into ops and workloads, and find every mistake in them before any work starts."""
+"""Turn the jobs of a sweep file into ops and workloads, ready for `tuner.sweep`."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.errors import TunerError
 from tuner.op import Op, Variant, Workload
-from tuner.space import Space
+from tuner.space import Space, Value
 from tuner.space.archs import ARCHS, Arch
+from tuner.space.expression import parse_syntax
 from tuner.space.sweep_code import locate
-from tuner.space.sweep_file import JobSpec, Scalar, mistakes_at, unknown
+from tuner.space.sweep_file import JobSpec, mistakes_at, unknown
 
 _FUNCTION_KEYS = ("inputs", "reference", "default", "outputs")
 _NO_FUNCTION = ""
@@ -23,6 +23,7 @@ _NO_FUNCTION = ""
 class Job:
     """What one call of `tuner.sweep` is given. The workloads are concrete."""
 
+    place: str
     op: Op
     workloads: list[Workload]
 
@@ -31,9 +32,12 @@ class Job:
         """False for a bare space, which can be counted but not timed."""
         return all(variant.fn != _NO_FUNCTION for variant in self.op.variants)
 
+    def place_of(self, workload: Workload) -> str:
+        return self.place if len(self.workloads) == 1 else f"{self.place}, workload {workload.name!r}"
+
 
 def build_jobs(specs: Sequence[JobSpec], path: Path, arch: Arch, get_op: Callable[[str], Op]) -> list[Job]:
-    """The jobs of the file at `path`, checked on `arch`. `get_op` gives a built-in op by name."""
+    """The jobs of the file at `path`, with their names checked on `arch`. `get_op` gives a built-in op by name."""
     jobs = []
     seen = set()
     for spec in specs:
@@ -49,9 +53,17 @@ def build_jobs(specs: Sequence[JobSpec], path: Path, arch: Arch, get_op: Callabl
     return jobs
 
 
-def bare_job(name: str, space: Space) -> Job:
+def check_spaces(job: Job, arch: Arch) -> None:
+    """Enumerate every space, which is what shows up a rule that cannot be evaluated."""
+    for workload in job.workloads:
+        with mistakes_at(job.place_of(workload)):
+            for space in _spaces(job.op, workload, arch):
+                space.why_empty()
+
+
+def bare_job(path: Path, space: Space) -> Job:
     """A space with no function to tune."""
-    return Job(Op(name, [Variant(name, _NO_FUNCTION, space)], no_inputs), [Workload("default")])
+    return Job(str(path), Op(path.stem, [Variant(path.stem, _NO_FUNCTION, space)], no_inputs), [Workload("default")])
 
 
 def no_inputs(workload: Workload, device: str) -> tuple[()]:
@@ -73,10 +85,7 @@ def _build(spec: JobSpec, path: Path, arch: Arch, get_op: Callable[[str], Op]) -
     if not is_function and (spec.parameters or spec.rules or spec.constants):
         _check_names(spec, op, workloads, arch)
         op = replace(op, variants=[_narrowed(variant, spec) for variant in op.variants])
-    for workload in workloads:
-        with mistakes_at(f"workload {workload.name!r}") if len(workloads) > 1 else nullcontext():
-            _spaces(op, workload, arch)
-    return Job(op, workloads)
+    return Job(spec.place, op, workloads)
 
 
 def _named_op(spec: JobSpec, folder: Path, get_op: Callable[[str], Op]) -> Op | None:
@@ -162,22 +171,19 @@ def _check_names(spec: JobSpec, op: Op, workloads: Sequence[Workload], arch: Arc
 
 
 def _names_in(rule: str, expression: str) -> set[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(f"({expression}\n)", mode="eval")))
-    except SyntaxError as error:
-        raise TunerError(f"rule {rule!r}: {expression!r} is not an expression: {error.msg}") from None
+    nodes = list(ast.walk(parse_syntax(expression, f"rule {rule!r}")))
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
 
 
 def _constants(
-    parameters: Collection[str], workload: Workload, arch: Arch, written: Mapping[str, Scalar]
-) -> dict[str, Scalar]:
+    parameters: Collection[str], workload: Workload, arch: Arch, written: Mapping[str, Value]
+) -> dict[str, Value]:
     """All that a rule may read besides the parameters."""
     implied = {
         name: value
         for name, value in {**arch.constants(), **workload.options}.items()
-        if isinstance(value, Scalar) and name.isidentifier() and name not in parameters
+        if isinstance(value, Value) and name.isidentifier() and name not in parameters
     }
     return {**implied, **written}
 
@@ -218,8 +224,5 @@ class _NarrowedSpace:
         for name in rules:
             if name in space.rules:
                 raise TunerError(f"variant {self.variant.name!r} already has a rule {name!r}; give yours another name")
-        return space.replace(
-            parameters={name: spec.parameters.get(name, values) for name, values in space.parameters.items()},
-            rules={**space.rules, **rules},
-            constants=constants,
-        )
+        parameters = {name: values for name, values in spec.parameters.items() if name in space.parameters}
+        return space.replace(parameters, rules, constants)

@@ -1,0 +1,99 @@
+"""Ranked trials as `sweep` and `rank` print them, and the choice of trials that `rank` and `export` share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from tuner.analysis import rank, winners
+from tuner.analysis.ranking import GROUP
+from tuner.cli.output import config_text, plural, say, time_text
+from tuner.errors import TunerError
+from tuner.space.sweep_file import unknown
+from tuner.store import config_of, load
+
+Row: TypeAlias = dict[str, Any]
+
+_COLUMNS = (
+    *("op", "workload", "variant", "gpu", "arch", "rank", "tied_with", "time_us", "spread_us", "timing", "baseline"),
+    *("baseline_us", "speedup", "floor_us", "floor_ratio", "bandwidth_gbs", "reference", "error"),
+    *("smem_bytes", "registers", "spills"),
+)
+_TIMING_REMARKS = {"eager": "timed by eager launches, which inflate short kernels"}
+_REFERENCE_REMARKS = {
+    "default": "no reference: checked against the default config",
+    "majority": "no reference: checked against the result that most configs gave",
+}
+
+
+def load_selected(folder: Path, **wanted: list[str] | None) -> pd.DataFrame:
+    """The trials under a folder that have one of the wanted values in each of the named columns."""
+    frame = load(folder)
+    if frame.empty:
+        raise TunerError(f"there are no trials under {folder}; run `tuner sweep` with --out {folder} first")
+    for column, names in wanted.items():
+        if names:
+            known = list(frame[column].unique())
+            for name in names:
+                if name not in known:
+                    raise TunerError(f"--{column}: {unknown(column, name, known)}")
+            frame = frame[frame[column].isin(names)]
+    return frame
+
+
+def ranked_rows(frame: pd.DataFrame, top: int) -> list[Row]:
+    """The `top` best trials of each workload and gpu as plain values, each beside its baseline."""
+    ranked = rank(frame)
+    ranked["tied_with"] = ranked.groupby([*GROUP, "rank"])["rank"].transform("size") - 1
+    best = ranked.groupby(GROUP).head(top).merge(winners(ranked)[[*GROUP, "baseline_us"]], on=GROUP, how="left")
+    best["speedup"] = best["baseline_us"] / best["time_us"]
+    return [
+        {name: None if pd.isna(row[name]) else row[name] for name in _COLUMNS} | {"config": config_of(row)}
+        for row in best.to_dict("records")
+    ]
+
+
+def say_ranked(rows: Sequence[Row], *, indent: int) -> None:
+    """Print the rows of one workload and gpu, then what they are measured against."""
+    for row in rows:
+        place = f"{row['rank']}{'=' if row['tied_with'] else '.'}"
+        say(f"{place:<3} {_headline(row)}", indent=indent, style="green" if row["rank"] == 1 else "")
+        if row["config"]:
+            say(config_text(row["config"]), indent=indent + 4)
+    best = rows[0]
+    remarks = []
+    if best["tied_with"]:
+        remarks.append(f"{plural(best['tied_with'] + 1, 'config')} tie for first within the noise")
+    yardsticks = [
+        f"{name} {time_text(best[column])}"
+        for name, column in (("Torch", "baseline_us"), ("memory floor", "floor_us"))
+        if best[column] and not (column == "baseline_us" and best["baseline"])
+    ]
+    if yardsticks:
+        remarks.append(", ".join(yardsticks) + _where(best))
+    remarks += [_TIMING_REMARKS.get(best["timing"], ""), _REFERENCE_REMARKS.get(best["reference"], "")]
+    for remark in filter(None, remarks):
+        say(remark, indent=indent)
+
+
+def no_winner_text(statuses: Mapping[str, int]) -> str:
+    """Why a workload with trials of these statuses, none of them ok, has no winner."""
+    counts = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+    return f"no winner: no config was verified and timed ({counts or 'none was tried'})"
+
+
+def _headline(row: Row) -> str:
+    parts = [time_text(row["time_us"], row["spread_us"]) + _where(row)]
+    parts.append(f"{row['variant']} (Torch)" if row["baseline"] else row["variant"])
+    if row["speedup"] and not row["baseline"]:
+        parts.append(f"{row['speedup']:.2f}x Torch's speed")
+    if row["floor_ratio"]:
+        parts.append(f"{row['floor_ratio']:.2f}x the floor")
+    return "  ".join(parts)
+
+
+def _where(row: Row) -> str:
+    return " on the CPU" if row["timing"] == "cpu" else ""

@@ -1,0 +1,117 @@
+"""`tuner sweep`: the main job."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tuner.cli.options import FileOrName, Json
+
+if TYPE_CHECKING:
+    from tuner.cli.tally import Tally
+    from tuner.space.sweep_file import Settings
+    from tuner.space.sweep_jobs import Job
+
+EXIT_NO_RESULT = 1
+EXIT_INTERRUPTED = 130
+_LEAST_BUDGET_S = 1e-3
+"""A job that finds the budget spent still gets this, so that it reports the trials already stored."""
+
+
+def sweep(
+    file_or_name: FileOrName,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The store to resume from and add to.")] = Path(
+        "results/local"
+    ),
+    budget: Annotated[str | None, typer.Option(metavar="TIME", help="For the whole file, such as 30s or 2m.")] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="The most trials for each workload.")] = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="NAME", help="How to choose the next config, such as exhaustive or random.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="The search's seed.")] = None,
+    arch: Annotated[
+        str | None, typer.Option("--arch", metavar="ARCH", help="What to compile for with no GPU.  [default: sm90]")
+    ] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For compiling or running one config.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compile, verify and time configs, and show the winners.
+
+    Options replace the file's own settings. Each trial is stored at once, so Ctrl-C loses nothing and the same command
+    carries on from there.
+    """
+    started = time.monotonic()
+    from tuner.measure import warm_up
+
+    warm_up()  # The workers import torch while this process reads the file.
+
+    from tuner.cli.source import arch_option, read_source
+    from tuner.cli.tally import Tally
+    from tuner.search import check_search
+    from tuner.space.sweep_file import mistakes_at, seconds
+    from tuner.store import Store
+
+    target = arch_option(arch)
+    options: dict[str, Any] = {
+        "budget": None if budget is None else seconds(budget, "--budget"),
+        "timeout": None if timeout is None else seconds(timeout, "--timeout"),
+        "trials": trials,
+        "search": search,
+        "seed": seed,
+    }
+    source = read_source(file_or_name, target)
+    jobs = source.jobs_to_sweep(target)
+    settings = replace(source.settings, **{key: value for key, value in options.items() if value is not None})
+    if settings.search is not None:
+        with mistakes_at(str(source.path) if search is None else "--search"):
+            check_search(settings.search)
+    Store(out)  # It refuses a folder that cannot be written.
+
+    tallies = [Tally(job.op.name, [workload.name for workload in job.workloads]) for job in jobs]
+    interrupted = False
+    try:
+        _run(jobs, tallies, settings, arch=None if arch is None else target.name, out=out, started=started)
+    except KeyboardInterrupt:
+        interrupted = True
+
+    from tuner.cli.summary import show_summary
+
+    show_summary(tallies, out=out, elapsed_s=time.monotonic() - started, interrupted=interrupted, as_json=as_json)
+    if interrupted:
+        raise typer.Exit(EXIT_INTERRUPTED)
+    if not any(trial.status in ("ok", "compiled") for tally in tallies for trial in tally.trials()):
+        raise typer.Exit(EXIT_NO_RESULT)
+
+
+def _run(
+    jobs: list[Job], tallies: list[Tally], settings: Settings, *, arch: str | None, out: Path, started: float
+) -> None:
+    """Each job gets the share of the remaining budget that it has of the remaining workloads."""
+    from tuner import tuning
+    from tuner.cli.progress import Progress
+
+    workloads_left = sum(len(job.workloads) for job in jobs)
+    for job, tally in zip(jobs, tallies, strict=True):
+        share = None
+        if settings.budget is not None:
+            seconds_left = settings.budget - (time.monotonic() - started)
+            share = max(seconds_left * len(job.workloads) / workloads_left, _LEAST_BUDGET_S)
+        workloads_left -= len(job.workloads)
+        progress = Progress(tally, started)
+        with progress.shown():
+            tuning.sweep(
+                job.op,
+                job.workloads,
+                arch=arch,
+                search=settings.search,
+                seed=settings.seed,
+                budget=share,
+                trials=settings.trials,
+                timeout=settings.timeout,
+                out=out,
+                progress=progress,
+            )
