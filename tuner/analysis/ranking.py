@@ -74,7 +74,12 @@ def standings(frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.arrays.IntegerA
 
 def group_ids(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.intp]:
     """A number for each row's combination of values, counted from 0 in order of first appearance."""
-    return frame.groupby(list(columns), sort=False, observed=True, dropna=False).ngroup().to_numpy(np.intp)
+    ids = np.zeros(len(frame), np.intp)
+    for name in columns:
+        codes, values = pd.factorize(frame[name], use_na_sentinel=False)
+        if len(values) > 1:
+            ids = pd.factorize(ids * len(values) + codes)[0]
+    return ids
 
 
 def _ties_with_best(
@@ -95,4 +100,5 @@ def _places(*keys: NDArray[np.generic]) -> NDArray[np.intp]:
     starts = np.zeros(len(positions), bool)
     for key in keys:
         starts[1:] |= key[1:] != key[:-1]
-    return positions - np.maximum.accumulate(positions * starts)
+    places: NDArray[np.intp] = positions - np.maximum.accumulate(positions * starts)
+    return places
