@@ -77,6 +77,7 @@ def test_a_file_saved_on_windows_reads_the_same(cli, write):
     [
         ("", "nothing to tune"),
         ("op = pooling", "not valid TOML"),
+        ("seed = 1\ntrials =\u00a03", "in 'trials =\\xa03'"),
         ('budgt = "3s"' + BARE, "unknown key 'budgt'; did you mean 'budget'?"),
         ('budget = "soon"' + BARE, "budget must be a positive time"),
         ("trials = 0" + BARE, "trials must be a whole number, 1 or more, not 0"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 import msgspec
 from rich.console import Console
 from rich.text import Text
+
+_LABEL_COLUMNS = 56
 
 stdout = Console(markup=False, emoji=False, highlight=False)
 stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -43,12 +46,19 @@ class Figure(NamedTuple):
 
 
 def say_figures(rows: Sequence[Figure]) -> None:
-    """Print labels with their numbers in a column. A long label pushes out only its own number."""
+    """Print labels with their numbers in a column. A long label, such as a rule named by its text, goes on below."""
     numbered = [row for row in rows if row.number is not None]
-    width = min(max((2 * row.depth + len(row.label) for row in numbered), default=0), 56)
+    width = min(max((2 * row.depth + len(row.label) for row in numbered), default=0), _LABEL_COLUMNS)
     digits = max((len(f"{row.number:,}") for row in numbered), default=0)
     for depth, label, number in rows:
-        say(label if number is None else f"{label.ljust(width - 2 * depth)}  {number:>{digits},}", indent=2 + 2 * depth)
+        indent, room = 2 + 2 * depth, width - 2 * depth
+        if number is None:
+            say(label, indent=indent)
+            continue
+        first, *rest = textwrap.wrap(label, room, break_long_words=False, break_on_hyphens=False) or [""]
+        say(f"{first:<{room}}  {number:>{digits},}", indent=indent)
+        for line in rest:
+            say(line, indent=indent + 4)
 
 
 def print_json(result: Any) -> None:

@@ -6,7 +6,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -17,7 +17,7 @@ import msgspec
 
 from tuner.errors import TunerError
 from tuner.op import Workload
-from tuner.space.values import Value, suggest
+from tuner.space.values import Config, Value, suggest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +42,12 @@ class JobSpec:
     function: str | None = None
     inputs: str | None = None
     reference: str | None = None
-    default: Mapping[str, Value] | None = None
+    default: Config | None = None
     tolerance: float | None = None
     outputs: list[int | str] | None = None
     variants: list[str] | None = None
     workloads: list[Workload] = field(default_factory=list)
-    parameters: Mapping[str, list[Value]] = field(default_factory=dict)
+    parameters: Mapping[str, Sequence[Value]] = field(default_factory=dict)
     rules: Mapping[str, str] = field(default_factory=dict)
     constants: Mapping[str, Value] = field(default_factory=dict)
 
@@ -132,7 +132,11 @@ def read_document(path: Path) -> Any:
     except UnicodeDecodeError as error:
         raise TunerError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
     except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
-        raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+        # The line's repr shows what an editor hides, such as a no-break space.
+        number = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip(" \t") if number else ""
+        quote = f", in {line[:80]!r}" if line else ""
+        raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}{quote}") from None
 
 
 def parse_sweep_file(document: Mapping[str, Any], place: str) -> SweepFile:
@@ -140,8 +144,8 @@ def parse_sweep_file(document: Mapping[str, Any], place: str) -> SweepFile:
     with mistakes_at(place):
         top = _checked(document, _FILE_KEYS)
         given = {key: top.pop(key) for key in _SETTING_KEYS if key in top}
-        durations = {key: seconds(given[key], key) for key in ("budget", "timeout") if key in given}
-        settings = Settings(**given | durations)
+        given.update({key: seconds(given[key], key) for key in ("budget", "timeout") if key in given})
+        settings = Settings(**given)
         tables = top.pop("sweeps", None)
         if tables is None:
             return SweepFile(settings, [_job(top, place)])
@@ -218,7 +222,7 @@ def _job(table: dict[str, Any], place: str) -> JobSpec:
     for number, options in enumerate(table.get("workloads", ()), 1):
         with mistakes_at(f"workload {number}"):
             workloads.append(_workload(options))
-    parts = {
+    parts: dict[str, Any] = {
         "workloads": workloads,
         "parameters": _entries(table.get("parameters", {}), "parameter", list[Value], "a list, such as [64, 128]"),
         "rules": _rules(table.get("rules", {})),
