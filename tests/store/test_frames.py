@@ -39,9 +39,9 @@ def test_columns_have_their_order_and_types(trial):
 
 
 def test_an_empty_frame_has_the_fixed_columns(tmp_path, trial):
-    expected = to_frame([trial(config={})]).dtypes
-    pd.testing.assert_series_equal(to_frame([]).dtypes, expected)
-    pd.testing.assert_series_equal(load(tmp_path).dtypes, expected)
+    expected = to_frame([trial(config={})]).dtypes.map(str)
+    pd.testing.assert_series_equal(to_frame([]).dtypes.map(str), expected)
+    pd.testing.assert_series_equal(load(tmp_path).dtypes.map(str), expected)
 
 
 def test_memory_journal_and_sealed_files_give_one_frame(tmp_path, trial):

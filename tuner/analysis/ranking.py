@@ -31,9 +31,10 @@ def rank(frame: pd.DataFrame, top: int | None = None) -> pd.DataFrame:
     if top is not None:
         keep &= _places(group_ids(frame, GROUP)[order]) < top
     rows = order[keep]
-    # A frame from a store is in this order already, and a slice copies nothing.
-    ranked = frame.iloc[: len(rows)] if np.array_equal(rows, np.arange(len(rows))) else frame.take(rows)
-    return ranked.reset_index(drop=True).assign(rank=ranks[keep])
+    ranked = frame.take(rows)
+    ranked.index = pd.RangeIndex(len(rows))
+    ranked["rank"] = ranks[keep]
+    return ranked
 
 
 def winners(frame: pd.DataFrame) -> pd.DataFrame:
@@ -61,11 +62,12 @@ def standings(frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.arrays.IntegerA
     first = ranked & _ties_with_best(groups, time_us, spread_us)
 
     # Noise decides which of the tied configs is fastest, so their order comes from their names.
-    names = frame[["variant", "config"]][first].astype(str).set_axis(np.flatnonzero(first))
+    names = frame[first][["variant", "config"]].astype(str).set_axis(np.flatnonzero(first))
     score = time_us.copy()
     score[names.sort_values(["variant", "config"]).index] = np.arange(len(names))
     tier = np.select([first, ranked, ~stale], [0, 1, 2], 3)
-    order = np.lexsort((score, groups * 4 + tier))
+    blocks = groups * 4 + tier
+    order = np.lexsort((score, blocks.astype(np.min_scalar_type(blocks.max(initial=0)))))
 
     places = _places(groups[order])
     ranks = places - _places(groups[order], np.where(first, -np.inf, time_us)[order]) + 1
@@ -76,9 +78,9 @@ def group_ids(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.intp]:
     """A number for each row's combination of values, counted from 0 in order of first appearance."""
     ids = np.zeros(len(frame), np.intp)
     for name in columns:
-        codes, values = pd.factorize(frame[name], use_na_sentinel=False)
-        if len(values) > 1:
-            ids = pd.factorize(ids * len(values) + codes)[0]
+        codes, values = pd.factorize(frame[name])
+        if codes.any():
+            ids = pd.factorize(ids * (len(values) + 1) + codes)[0]
     return ids
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tuner.analysis.ranking import GROUP, group_ids
 from tuner.records import Funnel
+from tuner.store import tables
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -80,10 +81,26 @@ def change_nothing(added: Sequence[Funnel], table: pa.Table, funnels: Sequence[F
 
 
 def _latest_by(table: pa.Table, key: list[str]) -> pa.Table:
-    configs = table["config"].dictionary_encode().combine_chunks().indices
-    ids = group_ids(table.select(key).append_column("config", configs).to_pandas(), [*key, "config"])
-    rows = latest_rows(ids, table["recorded_at"].to_numpy())
-    return table if len(rows) == len(table) else table.take(rows)
+    """The latest row of each config among the rows with one key."""
+    groups = group_ids(table.select(key).to_pandas(), key)
+    ids = group_ids(pd.DataFrame({"group": groups, "config": _config_ids(table, groups)}), ["group", "config"])
+    latest = latest_rows(ids, table["recorded_at"].to_numpy())
+    return table if len(latest) == len(table) else table.take(latest)
+
+
+def _config_ids(table: pa.Table, groups: Indices) -> Indices:
+    """Numbers that, within a group, are equal exactly where the configs are.
+
+    Comparing text is the slowest step of loading, so it is left to the rows that agree in their integer parameters.
+    """
+    digest = groups.astype(np.int64)
+    for name in tables.parameters(table):
+        if (column := table[tables.PARAMETER + name]).type == pa.int64():
+            digest = digest * 1_000_003 + column.fill_null(0).to_numpy()
+    alike = pd.Series(digest).duplicated(keep=False).to_numpy()
+    ids = np.arange(len(table))
+    ids[alike] = -1 - table["config"].filter(alike).combine_chunks().dictionary_encode().indices.to_numpy()
+    return ids
 
 
 def _target(gpu: str, arch: str) -> str:

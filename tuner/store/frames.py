@@ -17,18 +17,22 @@ from tuner.store.columns import LEADING, TRAILING, column_of
 
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _MAY_BE_MISSING = ("smem_bytes", "registers", "spills", "moved_bytes")
+# Long text that whole sweeps share. Other labels are plain strings, because categories outlive a filter and would turn
+# up in users' counts and groups.
+_CATEGORIES = ("options", "context", "source", "torch_version", "triton_version")
 
 
 def build(table: pa.Table, funnels: Sequence[Funnel]) -> pd.DataFrame:
     table, stale = current.without_repeats(table, funnels)
     keys = table.select([*GROUP, "variant", "status", "time_us", "spread_us", "floor_us", "recorded_at"]).to_pandas()
-    keys = keys.assign(stale=stale, config=pd.arrays.ArrowExtensionArray(table["config"]))
+    keys["stale"], keys["config"] = stale, pd.arrays.ArrowExtensionArray(table["config"])
     order, ranks = standings(keys)
     floor_us = _latest_floors(keys)[order]
 
-    table = table.take(order)
-    columns = {name: _series(table[name], nullable=name in _MAY_BE_MISSING) for name in tables.SCHEMA.names}
-    parameters = {column_of(name): _parameter(table[tables.PARAMETER + name]) for name in tables.parameters(table)}
+    columns = {name: _field(name, table[name].take(order)) for name in tables.SCHEMA.names}
+    parameters = {
+        column_of(name): _parameter(table[tables.PARAMETER + name].take(order)) for name in tables.parameters(table)
+    }
     time_us = columns["time_us"].where(columns["time_us"] > 0)
     columns |= parameters | {
         "rank": pd.Series(ranks),
@@ -50,6 +54,16 @@ def _latest_floors(rows: pd.DataFrame) -> NDArray[np.float64]:
     return np.where(stale, own, known[latest][ids])
 
 
+def _field(name: str, column: pa.ChunkedArray) -> pd.Series:
+    if column.type != tables.LABEL:
+        return _series(column, nullable=name in _MAY_BE_MISSING)
+    encoded = column.combine_chunks()
+    labels, codes = pd.Index(encoded.dictionary.to_pandas()), encoded.indices.to_numpy()
+    if name in _CATEGORIES:
+        labels = pd.CategoricalIndex(labels, labels[np.bincount(codes, minlength=len(labels)) > 0].sort_values())
+    return pd.Series(labels.take(codes), copy=False)
+
+
 def _parameter(column: pa.ChunkedArray) -> pd.Series:
     if column.type != tables.MIXED:
         return _series(column, nullable=column.null_count > 0)
@@ -59,10 +73,6 @@ def _parameter(column: pa.ChunkedArray) -> pd.Series:
 
 
 def _series(column: pa.ChunkedArray, *, nullable: bool) -> pd.Series:
-    # Labels become plain strings: categories would outlive a filter, and turn up in users' counts and groups.
-    if column.type == tables.LABEL:
-        labels = column.combine_chunks()
-        return pd.Series(labels.dictionary.to_pandas().array.take(labels.indices.to_numpy()), copy=False)
-    series: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get if nullable else None)
+    series: pd.Series = column.to_pandas(types_mapper=_NULLABLE.get if nullable else None, deduplicate_objects=False)
     # Arrow lends numbers read-only, and users write to their frames.
     return series.copy()
