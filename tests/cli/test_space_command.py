@@ -54,7 +54,7 @@ def test_a_workload_with_no_meaning_is_skipped_with_its_reason(cli, write):
     file = write("s.toml", f'op = "pooling"\n[[workloads]]\n{workload}')
     (skipped,) = cli("space", file, "--json").json()["skipped"]
     assert skipped["workload"] == "w"
-    assert f"skipped by {skipped['rule']}: {skipped['reason']}" in cli("space", file).out
+    assert f"w, by {skipped['rule']}\n    {skipped['reason']}" in cli("space", file).out
 
 
 def test_why(cli, write):

@@ -46,9 +46,11 @@ def show_counts(counts: Sequence[VariantCount], skipped: Sequence[Skipped], arch
         )
         say_figures(figures)
         say()
-    for one in skipped:
-        say(f"{one.op} on {arch.name}: {one.workload}", style="bold")
-        say(f"skipped by {one.rule}: {one.reason}", indent=2)
+    for op, of_op in groupby(skipped, lambda each: each.op):
+        say(f"{op} on {arch.name}: skipped workloads", style="bold")
+        for one in of_op:
+            say(f"{one.workload}, by {one.rule}", indent=2)
+            say(one.reason, indent=4, style="dim")
         say()
     _say_total(total)
 

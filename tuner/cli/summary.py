@@ -77,9 +77,10 @@ def _say_job(job: dict[str, Any], *, interrupted: bool) -> None:
             say("no winner: the rules reject every config; `tuner space` says why", indent=4, style="yellow")
         else:
             say(no_winner_text(workload["statuses"]), indent=4, style="yellow")
-    for each in job["skipped"]:
-        say(each.workload, indent=2, style="bold")
-        say(f"skipped by {each.rule}: {each.reason}", indent=4)
+    if job["skipped"]:
+        say(f"{plural(len(job['skipped']), 'workload')} skipped; `tuner space` says why", indent=2, style="bold")
+        rules = Counter(each.rule for each in job["skipped"])
+        say_figures([Figure(1, f"by {rule}", number) for rule, number in rules.items()])
     say()
 
 
