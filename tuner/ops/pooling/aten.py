@@ -22,10 +22,9 @@ def _max(x: torch.Tensor, pooling: Pooling) -> tuple[torch.Tensor, torch.Tensor 
     pool = functional.max_pool2d if len(axes) == 2 else functional.max_pool3d
     padded, padding = _pad(x, pooling, float("-inf"))
     window, stride, dilation = zip(*((axis.window, axis.stride, axis.dilation) for axis in axes), strict=True)
-    result = pool(padded, window, stride, padding, dilation, return_indices=pooling.output_index)
     if not pooling.output_index:
-        return result, None
-    y, indices = result
+        return pool(padded, window, stride, padding, dilation), None
+    y, indices = pool(padded, window, stride, padding, dilation, return_indices=True)
     return y, indices if padded is x else _unpad_indices(indices, pooling)
 
 

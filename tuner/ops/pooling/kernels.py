@@ -5,7 +5,8 @@ serves the interpreter, which cannot run Gluon. Sizes are constants, so that spl
 the compiler can prove that loads along the channels are contiguous and share one mask.
 
 `AXES` holds (size, out_size, window, stride, dilation, pad_left, pad_right, pitch) for each pooled axis, the last axis
-first; `pitch` is the axis's stride within a plane. `TRAITS` is (reduce_op, identity, propagate_nan).
+first; `pitch` is the axis's stride within a plane. `SIZES` is (outputs, taps, elements of a plane, inner size) and
+`TRAITS` is (reduce_op, identity, propagate_nan).
 """
 
 import triton
@@ -86,7 +87,7 @@ def _pool(
     SUMS: tl.constexpr = REDUCE_OP == "sum" or REDUCE_OP == "avg"
     BLOCK_N: tl.constexpr = columns.shape[0]
     STEPS: tl.constexpr = (TAPS + BLOCK_N - 1) // BLOCK_N
-    # Comparing halves is exact and takes two an instruction. Triton has no such maximum for bfloat16.
+    # Comparing halves is exact, and takes two an instruction. The interpreter cannot compare bfloat16.
     PACKED: tl.constexpr = x.dtype.element_ty == tl.float16 and not SUMS
     ACCUMULATOR: tl.constexpr = tl.float16 if PACKED else tl.float32
     NANS: tl.constexpr = tl.PropagateNan.ALL if PROPAGATE_NAN else tl.PropagateNan.NONE

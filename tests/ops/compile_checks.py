@@ -1,0 +1,76 @@
+"""Compiles the kernels for a GPU that is not there.
+
+Run as `python compile_checks.py ARCH`, because the stub driver stays for the life of the process.
+"""
+
+import os
+import re
+import sys
+from pkgutil import resolve_name
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+from tuner import Workload
+from tuner.ops import get_op
+from tuner.ops.pooling.tiles import TILE_PARAMETERS
+from tuner.space.archs import get_arch
+
+TARGETS = {"sm90": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
+WIDE_LOAD = {"sm90": r"ld\.global\.v4\.b32", "gfx942": r"_load_dwordx4 v"}
+STEM = {"shape": [64, 64, 112, 112], "window": 3, "stride": 2, "padding": 1}
+
+
+class Offline:
+    def __init__(self, target):
+        self.target = target
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device=None):
+        return 0
+
+    def get_current_target(self):
+        return self.target
+
+
+def main(arch):
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
+    triton.runtime.driver.set_active(Offline(TARGETS[arch]))
+    kernels, run = [], triton.JITFunction.run
+    triton.JITFunction.run = lambda *args, **kwargs: kernels.append(run(*args, **kwargs | {"warmup": True}))
+
+    def assembly(op_name, variant_name, options, config):
+        op, workload = get_op(op_name), Workload("case", options)
+        [variant] = (each for each in op.variants if each.name == variant_name)
+        assert variant.space_for(workload, get_arch(arch)).why(config) is None, config
+        resolve_name(variant.fn)(*resolve_name(op.inputs)(workload, "meta"), **config)
+        return kernels[-1].asm["ptx" if arch == "sm90" else "amdgcn"]
+
+    def pooling(tile, variant="tile", **options):
+        return assembly("pooling", variant, STEM | options, dict(zip(TILE_PARAMETERS, tile, strict=True)))
+
+    # A warp tile shapes the kernel only along the axis that CK does not scale, so each needs its own starting point.
+    tall, wide = (512, 8, 1, 1, 128, 2, 1, 1), (32, 32, 1, 1, 4, 16, 1, 1)
+    for position, name in enumerate(TILE_PARAMETERS):
+        before = wide if name == "warp_tile_m" else tall
+        after = tuple(value * 2 if i == position else value for i, value in enumerate(before))
+        assert pooling(before) != pooling(after), name
+    assert pooling(tall) != pooling(tall, "tile_ck_order")
+    assert pooling(tall) == pooling((512, 8, 1, 1, 64, 2, 1, 1)), "tiles with one layout are one kernel"
+
+    vector = (128 * TARGETS[arch].warp_size // 8, 1, 2, 1, 512, 1, 8, 1)
+    assert len(re.findall(WIDE_LOAD[arch], pooling(vector))) == 9
+    assert kernels[-1].metadata.shared == 0
+    for options in ({"shape": [2049, 8, 1024, 1024]}, {"shape": [2, 8, 9, 9, 9], "reduce_op": "avg", "dtype": "bf16"}):
+        assert re.search(WIDE_LOAD[arch], pooling(vector, output_index="dtype" not in options, **options))
+
+    for layout in ("mn_major", "packed_ue8m0"):
+        config = {"block_mn": 32, "block_k": 64, "num_warps": 4}
+        code = assembly("scale_factors", "tile", {"mn": 131072, "k": 7168, "layout": layout}, config)
+        assert re.search(WIDE_LOAD[arch], code), layout
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

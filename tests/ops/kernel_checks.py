@@ -1,0 +1,206 @@
+"""Seeded checks of every variant on random workloads and configs.
+
+Run as `python kernel_checks.py CHECK DEVICE [ARGUMENT]`, because the interpreter needs a process of its own.
+"""
+
+import json
+import random
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+import torch
+
+from tuner import TunerError, Workload
+from tuner.ops import get_op
+from tuner.ops.pooling.tiles import TILE_PARAMETERS
+from tuner.ops.scale_factors.geometry import strides
+from tuner.space.archs import get_arch
+
+POOLING, SCALE_FACTORS = get_op("pooling"), get_op("scale_factors")
+ARCH = get_arch("gfx942" if torch.version.hip else "sm90")
+TRAITS = [
+    {"reduce_op": reduce_op, "output_index": index, "propagate_nan": nan}
+    for reduce_op in ("max", "min", "avg", "sum")
+    for index in ((False, True) if reduce_op in ("max", "min") else (False,))
+    for nan in (False, True)
+]
+TRANSFORMS = [
+    {"layout": "mn_major", "target": "sm90"},
+    {"layout": "k_major", "target": "sm90", "is_sfa": False},
+    {"layout": "packed_ue8m0", "target": "sm100"},
+    {"layout": "packed_ue8m0", "target": "sm100", "source": "mn_major"},
+    {"layout": "packed_ue8m0", "target": "sm100", "is_sfa": False},
+    {"layout": "packed_ue8m0", "target": "sm100", "dtype": "int32"},
+]
+
+
+def random_pooling(rng, traits, channels=(1, 3, 8, 16)):
+    while True:
+        axes = range(rng.choice([2, 2, 3]))
+        options = {
+            "shape": [rng.randint(1, 2), rng.choice(channels), *(rng.randint(2, 14 - 3 * len(axes)) for _ in axes)],
+            "window": [rng.randint(1, 3) for _ in axes],
+            "stride": [rng.randint(1, 3) for _ in axes],
+            "dilation": [rng.choice([1, 1, 1, 2]) for _ in axes],
+            "padding": rng.choice([0, 1, [[rng.randint(0, 2), rng.randint(0, 2)] for _ in axes]]),
+            "dtype": rng.choice(["float16", "bfloat16", "float32"]),
+            "layout": rng.choice(["channels_last", "channels_first"]),
+        }
+        try:
+            return POOLING.expand(Workload("random", options | traits))[0]
+        except TunerError:
+            continue
+
+
+def assert_same(result, expected, tolerance, label):
+    results, expected = (each if isinstance(each, tuple) else (each,) for each in (result, expected))
+    for got, want in zip(results, expected, strict=True):
+        got, want = got.cpu().double(), want.cpu().double()
+        torch.testing.assert_close(
+            got, want, rtol=tolerance, atol=tolerance, equal_nan=True, msg=f"{label}: {{}}".format
+        )
+
+
+def run_variants(op, workload, args, rng, triton_variants):
+    """Each variant's result for a random config of its own space."""
+    for variant in op.variants:
+        if variant.baseline or variant.name in triton_variants:
+            [config] = variant.space_for(workload, ARCH).sample(1, seed=rng.randrange(2**32))
+            yield variant, resolve_name(variant.fn)(*args, **config), f"{variant.name} {config} {workload.options}"
+
+
+def pooling(device, case):
+    rng = random.Random(case)
+    traits = TRAITS[case % len(TRAITS)]
+    workload = random_pooling(rng, traits)
+    x, geometry = resolve_name(POOLING.inputs)(workload, device)
+    expected = resolve_name(POOLING.reference)(x.cpu(), geometry)
+    tolerance = 0 if geometry.selects else 1e-5 if x.dtype == torch.float32 else torch.finfo(x.dtype).eps
+    assert_same(resolve_name(POOLING.reference)(x, geometry), expected, tolerance, workload)
+    order = ["tile_ck_order" if case % 5 == 0 else "tile"]
+    for variant, result, label in run_variants(POOLING, workload, (x, geometry), rng, order):
+        assert_same(result, expected, tolerance, label)
+        y = result[0] if geometry.output_index else result
+        assert y.dtype == x.dtype, label
+        if not variant.baseline:
+            assert (y.movedim(1, -1) if geometry.channels_last else y).is_contiguous(), label
+
+
+def pool(rows, tile, device, dtype=torch.float16, **options):
+    x = torch.tensor(rows, dtype=dtype, device=device)[None, None]
+    workload = Workload("case", {"shape": list(x.shape), "layout": "channels_first"} | options)
+    _, geometry = resolve_name(POOLING.inputs)(workload, "meta")
+    result = resolve_name(POOLING.variants[1].fn)(x, geometry, **dict(zip(TILE_PARAMETERS, tile, strict=True)))
+    return tuple(each[0, 0] for each in result) if geometry.output_index else result[0, 0]
+
+
+def pooling_edges(device):
+    inf, nan = float("inf"), float("nan")
+    whole_window, split_window = (64, 1, 1, 1, 64, 1, 1, 1), (32, 4, 1, 2, 32, 2, 1, 1)
+    cases = [
+        ([[-inf] * 3] * 3, {"window": 2, "padding": 1}, [[-inf] * 2] * 2, [[0, 1], [3, 4]]),
+        ([[1, nan, nan, 5, 9, 2, 9, 4]], {"window": [1, 4]}, [[nan, 9]], [[2, 4]]),
+        (
+            [[-3, -1, -4, -2, -5, -9]],
+            {"window": [1, 3], "stride": 1, "padding": [0, 1], "dilation": [1, 2]},
+            [[-1, -3, -1, -4]],
+            [[1, 0, 1, 2]],
+        ),
+    ]
+    for tile in (whole_window, split_window):
+        for rows, options, values, indices in cases:
+            result = pool(rows, tile, device, output_index=True, **options)
+            assert_same(result, (torch.tensor(values), torch.tensor(indices)), 0, (tile, rows))
+    assert pool([[60000] * 2] * 2, whole_window, device, window=2, reduce_op="avg").item() == 60000
+    assert pool([[1] * 32] * 16, split_window, device, torch.bfloat16, window=[16, 32], reduce_op="sum").item() == 512
+
+
+def pooling_past_int32(device):
+    workload = Workload("huge", {"shape": [2049, 1, 1024, 1024], "window": 8, "output_index": True})
+    x, geometry = resolve_name(POOLING.inputs)(workload, "meta")
+    x = torch.zeros_like(x, device=device)
+    x[-1, 0, -1, -1] = 5
+    tile = dict(zip(TILE_PARAMETERS, (256, 1, 4, 1, 64, 1, 1, 1), strict=True))
+    y, indices = resolve_name(POOLING.variants[1].fn)(x, geometry, **tile)
+    assert (y[-1, 0, -1, -1].item(), y.count_nonzero().item(), indices[-1, 0, -1, -1].item()) == (5, 1, 2**20 - 1)
+
+
+def scale_factors(device, case):
+    rng = random.Random(case)
+    options = TRANSFORMS[case % len(TRANSFORMS)]
+    sizes = {"mn": rng.choice([1, 5, 64, 131, 260]), "k": rng.choice([1, 512, 640, 7168])}
+    [workload] = SCALE_FACTORS.expand(Workload("random", options | sizes | {"groups": rng.choice([None, 1, 2])}))
+    assert SCALE_FACTORS.why(workload, ARCH) is None
+    sf, transform = resolve_name(SCALE_FACTORS.inputs)(workload, device)
+    expected = resolve_name(SCALE_FACTORS.reference)(sf.cpu(), transform)
+    assert_same(resolve_name(SCALE_FACTORS.reference)(sf, transform), expected, 0, workload)
+    for _, result, label in run_variants(SCALE_FACTORS, workload, (sf, transform), rng, ["tile"]):
+        assert_same(result, expected, 0, label)
+        assert (result.dtype, result.stride()) == (expected.dtype, strides(expected.shape, transform.out_major))
+
+
+def transforms(sf, options):
+    """The results of both variants."""
+    _, transform = resolve_name(SCALE_FACTORS.inputs)(Workload("case", options), "meta")
+    by_torch, by_tile = (resolve_name(variant.fn) for variant in SCALE_FACTORS.variants)
+    return by_torch(sf, transform), by_tile(sf, transform, block_mn=64, block_k=8, num_warps=2)
+
+
+def packing_edges(device):
+    rows = [
+        ([1, 2, 4, 0.5, 8], [127, 128, 129, 126, 130]),
+        ([0.75, -1, float("nan"), 0, 1], [255, 255, 255, 255, 127]),
+        ([2.0**-127, 2.0**-128, 2.0**127, float("inf"), 1 + 2.0**-23], [0, 255, 254, 255, 255]),
+    ]
+    sf = torch.tensor([scales for scales, _ in rows], device=device)
+    expected = torch.tensor([[*exponents, 0, 0, 0] for _, exponents in rows], dtype=torch.uint8).view(torch.int32)
+    for result in transforms(sf, {"mn": 3, "k": 640, "layout": "packed_ue8m0"}):
+        assert_same(result, expected, 0, "packing")
+
+
+def shrunken(device):
+    """What a sweep with no GPU checks: the small workload under a config of the full one."""
+    rng = random.Random(0)
+    full = [(POOLING, {"shape": [8, 64, 32, 56, 56], "window": 3, "stride": 2, "padding": 1, "output_index": True})]
+    full += [(POOLING, {"shape": [32, 512, 20, 20], "window": 13, "stride": 1, "padding": 6})]
+    full += [(SCALE_FACTORS, {"mn": 131072, "k": 7168, "groups": 8} | options) for options in TRANSFORMS]
+    for op, options in full:
+        [workload] = op.expand(Workload("full", options))
+        args = resolve_name(op.inputs)(op.shrink(workload), device)
+        assert args[0].numel() < 1000
+        for _, result, label in run_variants(op, workload, args, rng, ["tile"]):
+            assert_same(result, resolve_name(op.reference)(*args), 0, label)
+
+
+def golden_layouts(device, path):
+    def tensor(spec):
+        dtype = getattr(torch, spec["dtype"])
+        empty = torch.empty_strided(spec["shape"], spec["stride"], dtype=dtype, device=device)
+        return empty.copy_(torch.tensor(spec["values"], dtype=dtype))
+
+    checked = 0
+    for case in json.loads(Path(path).read_text()):
+        refused = case.get("error") == "unknown_transformation"
+        if case["function"] != "transform_sf_into_required_layout" or not (refused or "output" in case):
+            continue
+        options = dict(case["args"], dtype=case["input"]["dtype"])
+        options |= {"groups": options.pop("num_groups"), "target": options.pop("arch")}
+        valid = [each for each in SCALE_FACTORS.expand(Workload("case", options)) if not SCALE_FACTORS.why(each, ARCH)]
+        assert len(valid) == (0 if refused else 1), options
+        for workload in valid:
+            expected = tensor(case["output"])
+            for result in transforms(tensor(case["input"]), workload.options):
+                assert (result.dtype, result.stride()) == (expected.dtype, expected.stride()), options
+                assert torch.equal(result, expected), options
+            checked += 1
+    assert checked > 70
+
+
+def many(device, check):
+    for case in range(60):
+        globals()[check](device, case)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

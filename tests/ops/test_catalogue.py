@@ -1,0 +1,29 @@
+import subprocess
+import sys
+
+import pytest
+
+import tuner
+
+
+def test_ops_are_found_by_name_and_as_attributes():
+    assert [tuner.ops.get_op(name).name for name in tuner.ops.OP_NAMES] == ["pooling", "scale_factors"]
+    assert tuner.ops.pooling.OP is tuner.ops.get_op("pooling")
+    with pytest.raises(tuner.TunerError, match="unknown op 'pool'; choose one of pooling, scale_factors"):
+        tuner.ops.get_op("pool")
+
+
+def test_counting_spaces_loads_no_heavy_library():
+    script = """
+import sys, tuner, tuner.ops.pooling.ck
+from tuner.space.archs import ARCHS
+cases = {"pooling": {"shape": [1, 8, 9, 9], "window": 3}, "scale_factors": {"mn": 8, "k": 128}}
+for name, options in cases.items():
+    op = tuner.ops.get_op(name)
+    for workload in op.concrete([tuner.Workload("w", options)]):
+        op.why(workload, ARCHS["sm90"])
+        assert all(len(variant.space_for(workload, arch)) for variant in op.variants for arch in ARCHS.values())
+assert not {"torch", "triton", "pandas"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

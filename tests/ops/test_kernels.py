@@ -1,0 +1,56 @@
+"""The kernels against their references: in the interpreter, and on a GPU where there is one."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKS = Path(__file__).with_name("kernel_checks.py")
+
+
+def interpret(check, *arguments):
+    command = [sys.executable, CHECKS, check, "cpu", *arguments]
+    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("check", ["pooling", "scale_factors"])
+def test_random_workloads_in_the_interpreter(check):
+    interpret("many", check)
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("check", ["pooling_edges", "packing_edges", "shrunken"])
+def test_edge_cases_in_the_interpreter(check):
+    interpret(check)
+
+
+def test_layouts_match_the_golden_values_shapes_and_strides(shared_data):
+    interpret("golden_layouts", shared_data / "sf_layouts.json")
+
+
+@pytest.fixture(scope="module")
+def checks():
+    return runpy.run_path(str(CHECKS))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", range(24))
+def test_random_pooling_on_the_gpu(checks, case):
+    checks["pooling"]("cuda", case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", range(12))
+def test_random_scale_factors_on_the_gpu(checks, case):
+    checks["scale_factors"]("cuda", case)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("check", ["pooling_edges", "pooling_past_int32", "packing_edges"])
+def test_edge_cases_on_the_gpu(checks, check):
+    checks[check]("cuda")
