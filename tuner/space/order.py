@@ -98,7 +98,7 @@ def build_frame(parameters: Parameters, tables: Sequence[Table], size: int) -> p
     packing = Packing.of(parameters, parameters)
     keys = np.sort(join(sorted(tables, key=len), packing), axis=None) if size else np.zeros(0, packing.dtype)
     values = {name: _typed_array(each) for name, each in parameters.items()}
-    columns = {}
+    columns: dict[str, Array] = {}
     for dtype in {each.dtype for each in values.values()}:  # one allocation is large enough to get huge pages
         names = [name for name, each in values.items() if each.dtype == dtype]
         columns.update(zip(names, np.empty((len(names), size), dtype), strict=True))

@@ -15,7 +15,14 @@ from tuner.space.space import Space
 from tuner.space.sweep_file import mistakes_at, read_document
 from tuner.space.values import MAX_VALUES, suggest
 
-_TYPES = {"int": (int,), "uint": (int,), "float": (int, float), "bool": (int,), "string": (str,)}
+_JSON_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
+_TYPES: dict[str, tuple[type[Any], ...]] = {
+    "int": (int,),
+    "uint": (int,),
+    "float": (int, float),
+    "bool": (int,),
+    "string": (str,),
+}
 
 
 def read_t1(path: str | PathLike[str]) -> Space:
@@ -48,8 +55,7 @@ def _field(entry: object, key: str, *kinds: type) -> Any:
     if key not in entry:
         raise TunerError(f"{key!r} is missing; add it (found: {', '.join(entry) or 'nothing'})")
     if not isinstance(entry[key], kinds):
-        kind = {dict: "an object", list: "a list", str: "a string"}[kinds[0]]
-        raise TunerError(f"{key!r} must be {kind}, not {json.dumps(entry[key])[:80]}")
+        raise TunerError(f"{key!r} must be {_JSON_KINDS[kinds[0]]}, not {json.dumps(entry[key])[:80]}")
     return entry[key]
 
 

@@ -39,7 +39,7 @@ class Packing:
 
     def unpack(self, keys: Array, name: str) -> Array:
         bit, mask = self.fields[name]
-        return ((keys >> bit) & mask).astype(np.intp, copy=False)
+        return np.asarray((keys >> bit) & mask, np.intp)
 
     def pack(self, codes: Iterable[tuple[str, Array]]) -> Array:
         return reduce(np.add, (each.astype(self.dtype) << self.fields[name][0] for name, each in codes))
