@@ -84,13 +84,18 @@ def plural(number: int, noun: str) -> str:
 
 
 class _Notes(logging.Handler):
+    """Prints each note once, though every job of a file may raise it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._printed: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        _note(record.getMessage(), is_warning=record.levelno >= logging.WARNING)
-
-
-def _note(message: str, *, is_warning: bool) -> None:
-    line = " ".join(message.split())
-    tell(f"warning: {line}" if is_warning else f"note: {line}", style="yellow" if is_warning else "")
+        is_warning = record.levelno >= logging.WARNING
+        line = " ".join(["warning:" if is_warning else "note:", *record.getMessage().split()])
+        if line not in self._printed:
+            self._printed.add(line)
+            tell(line, style="yellow" if is_warning else "")
 
 
 @contextmanager
@@ -102,7 +107,7 @@ def notes_to_stderr() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _note(str(message), is_warning=True)
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
             yield
     finally:
         logger.removeHandler(handler)

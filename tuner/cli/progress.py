@@ -55,8 +55,8 @@ class Progress:
             self._log()
 
     def _describe(self, name: str, workload: WorkloadTally) -> tuple[str, str]:
-        position = f"{len(self._tally.workloads)}/{len(self._tally.planned) - len(self._tally.skipped)}"
-        status = f"{self._tally.op} {position} {name}: {len(workload.trials):,} of {workload.valid:,} tried"
+        position = f"{self._tally.planned.index(name) + 1}/{len(self._tally.planned)}"
+        status = f"{position} {name}: {len(workload.trials):,} of {workload.valid:,} tried"
         best = workload.best
         if best is None or best.time_us is None:
             return status, ""

@@ -64,7 +64,7 @@ def _say_job(job: dict[str, Any], *, interrupted: bool) -> None:
         say(job["op"], style="bold")
     else:
         where = "with no GPU" if job["gpu"] == "cpu" else f"on {job['gpu']}"
-        say(f"{job['op']} {where}" + (f", for {job['arch']}" if job["arch"] else ""), style="bold")
+        say(f"{job['op']} {where}" + (f" ({job['arch']})" if job["arch"] else ""), style="bold")
         say_figures(_funnel_figures(job))
         say()
     for workload in job["workloads"]:
