@@ -13,6 +13,7 @@ import resource
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ def load_tuner() -> Builder:
 def load_kernel_tuner() -> Builder:
     from kernel_tuner.searchspace import Searchspace
 
+    warnings.simplefilter("ignore", SyntaxWarning)  # from its rewriting of some rules
     # Its implicit thread limit is lifted, so that both tools apply the same rules.
     return lambda parameters, rules: Searchspace(parameters, rules, max_threads=sys.maxsize).size
 

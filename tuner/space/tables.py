@@ -39,7 +39,8 @@ class Packing:
 
     def unpack(self, keys: Array, name: str) -> Array:
         bit, mask = self.fields[name]
-        return np.asarray((keys >> bit) & mask, np.intp)
+        codes: Array = (keys >> bit) & mask
+        return codes.astype(np.intp, copy=False)
 
     def pack(self, codes: Iterable[tuple[str, Array]]) -> Array:
         return reduce(np.add, (each.astype(self.dtype) << self.fields[name][0] for name, each in codes))
