@@ -39,11 +39,11 @@ class Packing:
 
     def unpack(self, keys: Array, name: str) -> Array:
         bit, mask = self.fields[name]
-        codes: Array = (keys >> bit) & mask
-        return codes.astype(np.intp, copy=False)
+        return np.asarray((keys >> bit) & mask, np.intp)
 
     def pack(self, codes: Iterable[tuple[str, Array]]) -> Array:
-        return reduce(np.add, (each.astype(self.dtype) << self.fields[name][0] for name, each in codes))
+        keys: Array = reduce(np.add, (each.astype(self.dtype) << self.fields[name][0] for name, each in codes))
+        return keys
 
 
 @dataclass(frozen=True, eq=False)
