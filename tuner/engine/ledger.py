@@ -1,0 +1,139 @@
+"""The trials of one workload: which stored ones still count, and the making of new records."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from tuner.measure.job import Build, Candidate, Job, Machine, Outcome
+from tuner.measure.lab import timeout_suffix
+from tuner.op import Variant
+from tuner.records import Event, Funnel, Reused, Trial
+from tuner.space import Space
+
+METHOD = 1
+"""Raise it when verification or timing changes so that old trials cannot be compared with new ones."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A variant as it enters one workload."""
+
+    variant: Variant
+    space: Space
+    source: str
+    context: str
+
+    def admits(self, config: Mapping[str, Any]) -> bool:
+        return config == self.variant.default or config in self.space
+
+
+def context_of(source: str, shared_source: str, job: Job, machine: Machine, default: Candidate | None) -> str:
+    """A digest of all that must match for a trial to be reused."""
+    where = asdict(machine) | {"device": None, "processor": machine.processor if job.device == "cpu" else None}
+    what = [source, shared_source, job.workload.options, job.tolerance, job.outputs, job.torch_state, str(default)]
+    text = json.dumps([METHOD, where, job.arch.name, what], sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def duplicate_reason(original: Candidate) -> str:
+    return f"the same launches as {original}"
+
+
+class Ledger:
+    def __init__(
+        self, op: str, job: Job, machine: Machine, entries: Mapping[str, Entry], emit: Callable[[Event], None]
+    ) -> None:
+        self.entries = entries
+        self.trials: dict[Candidate, Trial] = {}
+        self.best_us = math.inf
+        self._job, self._machine, self._emit = job, machine, emit
+        self._place = {"op": op, "workload": job.workload.name, "gpu": machine.gpu}
+        self._started = time.monotonic()
+
+    def open(self, stored: Iterable[Trial], timeout_s: float) -> None:
+        """Announce the funnels, and take over the stored trials that a new measurement would only repeat."""
+        for name, entry in self.entries.items():
+            space = entry.space
+            counts: dict[str, Any] = {"enumerated": space.cartesian, "rejected": space.rejected, "valid": space.size}
+            where = {"variant": name, "arch": self._job.arch.name, "context": entry.context}
+            self._emit(Funnel(**self._place, **where, **counts, recorded_at=time.time()))
+        usable = {
+            Candidate(trial.variant, dict(trial.config)): trial
+            for trial in stored
+            if (found := self.entries.get(trial.variant)) is not None
+            and trial.context == found.context
+            and found.admits(trial.config)
+            and trial.status != "abandoned"
+            and (trial.status != "timeout" or trial.reason.endswith(timeout_suffix(timeout_s)))
+        }
+        originals = {duplicate_reason(each) for each, trial in usable.items() if trial.status != "duplicate"}
+        for candidate, trial in usable.items():
+            if trial.status != "duplicate" or trial.reason in originals:
+                self._keep(candidate, trial)
+                self._emit(Reused(trial))
+
+    def record(self, candidate: Candidate, build: Build, outcome: Outcome, reference: str = "") -> Trial:
+        entry = self.entries[candidate.variant]
+        trial = Trial(
+            **self._place,  # type: ignore[arg-type]
+            variant=candidate.variant,
+            arch="cpu" if outcome.timing == "cpu" else self._job.arch.name,
+            config=candidate.config,
+            status=outcome.status,
+            reason=outcome.reason,
+            compile_s=build.compile_s,
+            smem_bytes=build.smem_bytes,
+            registers=build.registers,
+            spills=build.spills,
+            error=outcome.error if outcome.compared else None,
+            reference=reference if outcome.compared else "",
+            baseline=entry.variant.baseline,
+            options=self._job.workload.options,
+            context=entry.context,
+            source=entry.source,
+            launches=build.launches,
+            torch_version=self._machine.torch_version,
+            triton_version=self._machine.triton_version,
+            elapsed_s=time.monotonic() - self._started,
+        )
+        return self._add(candidate, trial, outcome)
+
+    def amend(self, candidate: Candidate, outcome: Outcome) -> None:
+        """Replace a trial's timing with a later one, or with the failure that a later run ended in."""
+        trial = self.trials[candidate]
+        error = trial.error if outcome.error is None else outcome.error
+        self._add(candidate, replace(trial, status=outcome.status, reason=outcome.reason, error=error), outcome)
+        self.best_us = min((time_us for _, time_us in self.timed()), default=math.inf)
+
+    def timed(self) -> list[tuple[Candidate, float]]:
+        """Fastest first."""
+        pairs = [(each, trial.time_us) for each, trial in self.trials.items() if trial.time_us is not None]
+        return sorted(pairs, key=lambda pair: pair[1])
+
+    def _add(self, candidate: Candidate, trial: Trial, outcome: Outcome) -> Trial:
+        samples = outcome.samples_us
+        low, _, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else (0.0, 0.0, 0.0)
+        trial = replace(
+            trial,
+            time_us=statistics.median(samples) if samples else None,
+            spread_us=(high - low) / 2 if samples else None,
+            samples=len(samples),
+            timing=outcome.timing,
+            moved_bytes=outcome.moved_bytes,
+            floor_us=outcome.floor_us,
+            recorded_at=time.time(),
+        )
+        self._keep(candidate, trial)
+        self._emit(trial)
+        return trial
+
+    def _keep(self, candidate: Candidate, trial: Trial) -> None:
+        self.trials[candidate] = trial
+        self.best_us = min(self.best_us, trial.time_us or math.inf)

@@ -1,0 +1,30 @@
+"""With no reference and no default, the result that most configs agree on is taken as right."""
+
+from collections import Counter
+
+from tuner.measure.job import KEPT_EXPECTATIONS, Candidate, Outcome
+from tuner.measure.lab import Lab
+
+VOTERS = 32
+
+
+class Vote:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._votes: Counter[Candidate] = Counter()
+        """By the first config that gave each result."""
+
+    def cast(self, candidate: Candidate, *, small: bool) -> Outcome | None:
+        """Count a config's result, or give the failure that kept it from having one."""
+        # Each leader's result is held in the worker's memory, so only the largest and the newest camps are kept.
+        leaders = sorted(self._votes, key=self._votes.__getitem__)[::-1][: KEPT_EXPECTATIONS - 1]
+        side = self._lab.side(candidate, leaders, small=small)
+        if isinstance(side, Outcome):
+            return side
+        self._votes[[*leaders, candidate][side]] += 1
+        return None
+
+    def winner(self) -> Candidate | None:
+        """None if no result has more votes than every other."""
+        top = self._votes.most_common(2)
+        return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None

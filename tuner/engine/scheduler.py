@@ -1,0 +1,209 @@
+"""One workload's loop. Every core compiles while one worker verifies and times what is built.
+
+All decisions and records are made on the calling thread. The other threads only wait for workers.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any
+
+from tuner.engine.finals import run_finals
+from tuner.engine.ledger import Ledger, duplicate_reason
+from tuner.engine.majority import VOTERS, Vote
+from tuner.engine.proposals import Proposals
+from tuner.measure.job import Build, Candidate, Outcome
+from tuner.measure.lab import Lab
+
+_BACKLOG = 3
+"""Built configs that may wait to be run, for each compile worker."""
+_GRACE_S = 0.3
+"""How long after the budget's end built configs are still run."""
+_INTERPRETED_PROGRAMS = 2048
+"""The interpreter takes milliseconds for each program of a grid."""
+_NO_MAJORITY = "no result is given by more configs than any other; pass a reference or a default"
+
+
+class Scheduler:
+    def __init__(
+        self, lab: Lab, ledger: Ledger, proposals: Proposals, *, has_reference: bool, default: Candidate | None
+    ) -> None:
+        self._lab, self._ledger, self._proposals = lab, ledger, proposals
+        self._verified_by = "reference" if has_reference else "default" if default else "majority"
+        self._reference = None if has_reference else default
+        self._vote: Vote | None = None
+        self._compiling = ThreadPoolExecutor(lab.compilers)
+        self._running = ThreadPoolExecutor(1)
+        self._builds: dict[Future[Any], Callable[[Any], None]] = {}
+        self._runs: dict[Future[Any], Callable[[Any], None]] = {}
+        self._parked: list[tuple[Candidate, Build]] = []
+        """Built, and waiting for the end of the vote, or for idle cores to be timed on."""
+        self._originals: dict[Hashable, Candidate] = {}
+        self._twins: dict[Candidate, list[Candidate]] = {}
+        """Duplicates that the search is told of once their original has a time."""
+        self._fresh: set[Candidate] = set()
+        self._asked = 0
+        self._deadline = math.inf
+        self._stopped = self._timing_on_cpu = False
+        self._eager = any(trial.timing == "eager" for trial in ledger.trials.values())
+
+    def run(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._resume()
+        try:
+            while self._advance():
+                pass
+            self._retime_graphs()
+            run_finals(self._lab, self._ledger, self._fresh, self._reference, self._eager)
+        finally:
+            self._lab.cancel(running_too=True)
+            self._compiling.shutdown(cancel_futures=True)
+            self._running.shutdown(cancel_futures=True)
+            self._lab.resume()
+
+    def _resume(self) -> None:
+        trials = self._ledger.trials
+        times = {duplicate_reason(each): trial.time_us for each, trial in trials.items()}
+        for candidate, trial in trials.items():
+            self._proposals.tell(candidate, times.get(trial.reason, trial.time_us))
+            if trial.status != "duplicate":
+                self._claim(self._kernel_key(candidate), candidate)
+                self._claim(trial.launches or None, candidate)
+        if self._verified_by == "majority":
+            passed = (each for each, trial in trials.items() if trial.reference and trial.status in ("ok", "compiled"))
+            self._reference = next(passed, None)
+            self._vote = None if self._reference else Vote(self._lab)
+
+    def _advance(self) -> bool:
+        """Start what can be started, wait for something to end, and act on it. False when nothing is left."""
+        if not self._stopped and time.monotonic() > self._deadline and self._has_result():
+            self._stopped = True
+            self._lab.cancel(running_too=False)
+        while self._may_ask() and (candidate := self._proposals.ask()) is not None:
+            self._start(candidate)
+        if self._parked and not self._builds and not (self._vote and self._runs):
+            self._unpark()
+            return True
+        in_flight = self._builds | self._runs
+        left = self._deadline - time.monotonic()
+        done, _ = wait(in_flight, left if 0 < left < math.inf else None, FIRST_COMPLETED)
+        for future in [each for each in in_flight if each in done]:
+            (self._builds if future in self._builds else self._runs).pop(future)(future.result())
+        self._timing_on_cpu &= bool(self._runs)
+        return bool(in_flight)
+
+    def _has_result(self) -> bool:
+        """A budget too short for anything still yields a result for each variant, or the first wave's failures."""
+        done = {each.variant for each, trial in self._ledger.trials.items() if trial.status in ("ok", "compiled")}
+        wanted = {name for name, entry in self._ledger.entries.items() if entry.space}
+        return done >= wanted or len(self._ledger.trials) >= 2 * (len(wanted) + self._lab.compilers)
+
+    def _may_ask(self) -> bool:
+        if self._stopped or self._timing_on_cpu or len(self._builds) >= self._lab.compilers:
+            return False
+        if self._vote:
+            return self._asked < VOTERS or not (self._parked or self._builds or self._runs)
+        return not self._parked and len(self._runs) < _BACKLOG * self._lab.compilers
+
+    def _start(self, candidate: Candidate) -> None:
+        if original := self._claim(self._kernel_key(candidate), candidate):
+            self._duplicate(candidate, Build(), original)
+            return
+        if not self._asked:
+            prepare = partial(self._lab.prepare, has_reference=self._verified_by == "reference")
+            self._runs[self._running.submit(prepare)] = lambda _: None
+        self._asked += 1
+        self._builds[self._compiling.submit(self._lab.build, candidate)] = partial(self._built, candidate)
+
+    def _built(self, candidate: Candidate, build: Build) -> None:
+        if build.status is not None:
+            self._finish(candidate, build, Outcome(build.status, build.reason))
+        elif original := self._claim(build.launches or None, candidate):
+            self._duplicate(candidate, build, original)
+        elif self._only_compiled(build) and self._too_large_to_interpret(build):
+            self._finish(candidate, build, Outcome("compiled", "not checked: too large for the interpreter"))
+        elif self._vote:
+            cast = partial(self._vote.cast, candidate, small=self._only_compiled(build))
+            self._runs[self._running.submit(cast)] = partial(self._voted, candidate, build)
+        elif self._lab.on_gpu or build.kernels:
+            self._submit(candidate, build)
+        else:
+            self._parked.append((candidate, build))
+
+    def _voted(self, candidate: Candidate, build: Build, failure: Outcome | None) -> None:
+        if failure is None:
+            self._parked.append((candidate, build))
+        elif self._only_compiled(build) and failure.status == "raised":
+            self._finish(candidate, build, Outcome("compiled", f"not checked: the interpreter raised {failure.reason}"))
+        else:
+            self._finish(candidate, build, failure)
+
+    def _unpark(self) -> None:
+        parked, self._parked = self._parked, []
+        if self._vote:
+            self._reference, self._vote = self._vote.winner(), None
+            if self._reference is None:
+                self._stopped = True
+                self._lab.say_once(f"{self._lab.job.workload.name}: {_NO_MAJORITY}")
+                for candidate, build in parked:
+                    self._finish(candidate, build, Outcome("wrong", _NO_MAJORITY))
+                return
+        self._timing_on_cpu = not self._lab.on_gpu
+        for candidate, build in parked:
+            self._submit(candidate, build)
+
+    def _submit(self, candidate: Candidate, build: Build) -> None:
+        self._runs[self._running.submit(self._measure, candidate, build)] = partial(self._finish, candidate, build)
+
+    def _measure(self, candidate: Candidate, build: Build) -> Outcome:
+        """On the running thread."""
+        if self._stopped and time.monotonic() > self._deadline + _GRACE_S:
+            return Outcome("abandoned", "the budget ran out")
+        if self._only_compiled(build):
+            return self._lab.interpret(candidate, self._reference)
+        outcome = self._lab.measure(candidate, self._reference, best_us=self._ledger.best_us, eager=self._eager)
+        self._eager |= outcome.timing == "eager"
+        return outcome
+
+    def _finish(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
+        trial = self._ledger.record(candidate, build, outcome, self._verified_by)
+        self._fresh.add(candidate)
+        self._tell(candidate, trial.time_us)
+
+    def _tell(self, candidate: Candidate, time_us: float | None) -> None:
+        self._proposals.tell(candidate, time_us)
+        for twin in self._twins.pop(candidate, []):
+            self._tell(twin, time_us)
+
+    def _duplicate(self, candidate: Candidate, build: Build, original: Candidate) -> None:
+        self._ledger.record(candidate, build, Outcome("duplicate", duplicate_reason(original)))
+        if (trial := self._ledger.trials.get(original)) is None:
+            self._twins.setdefault(original, []).append(candidate)
+        else:
+            self._tell(candidate, trial.time_us)
+
+    def _retime_graphs(self) -> None:
+        """One call that cannot be captured puts the whole workload on eager timing, so that times compare."""
+        for candidate, _ in self._ledger.timed() if self._eager else ():
+            if self._ledger.trials[candidate].timing == "graph":
+                self._ledger.amend(candidate, self._lab.measure(candidate, self._reference, best_us=0.0, eager=True))
+                self._fresh.add(candidate)
+
+    def _claim(self, key: Hashable | None, candidate: Candidate) -> Candidate | None:
+        """The config that had this key first, if that is another."""
+        original = candidate if key is None else self._originals.setdefault(key, candidate)
+        return None if original == candidate else original
+
+    def _kernel_key(self, candidate: Candidate) -> Hashable | None:
+        key_of = self._ledger.entries[candidate.variant].variant.kernel_key
+        return None if key_of is None else (candidate.variant, key_of(candidate.config, self._lab.job.arch))
+
+    def _only_compiled(self, build: Build) -> bool:
+        return bool(build.kernels) and not self._lab.on_gpu
+
+    def _too_large_to_interpret(self, build: Build) -> bool:
+        return self._lab.job.small_workload is None and build.programs > _INTERPRETED_PROGRAMS

@@ -1,0 +1,34 @@
+"""How a sweep searches, and for how long."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+
+from tuner.errors import TunerError
+from tuner.search import Choice, check_search
+
+DEFAULT_TIMEOUT_S = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    search: Choice = None
+    seed: int = 0
+    budget: float | None = None
+    trials: int | None = None
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        check_search(self.search)
+        for name, value in (("budget", self.budget), ("timeout", self.timeout)):
+            if value is not None and not (isinstance(value, numbers.Real) and value > 0):
+                raise TunerError(f"{name}={value!r}: give a number of seconds above 0")
+        if self.trials is not None and not (isinstance(self.trials, numbers.Integral) and self.trials > 0):
+            raise TunerError(f"trials={self.trials!r}: give a whole number above 0")
+        if not (isinstance(self.seed, numbers.Integral) and self.seed >= 0):
+            raise TunerError(f"seed={self.seed!r}: give a whole number, 0 or more")
+
+    @property
+    def timeout_s(self) -> float:
+        return min(self.timeout or DEFAULT_TIMEOUT_S, 1e6)  # Waiting takes no infinite time limit.

@@ -1,0 +1,91 @@
+"""How far a result is from the expected one, and how far it may be."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+_BY_DTYPE = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 2e-2}
+"""A few units in the last place for 16 bits. Wider types leave room for long sums in any order."""
+
+_BY_MATRIX_OPERAND = {"tf32": 5e-3, "f16": 5e-3, "bf16": 2e-2, "f8": 2e-2}
+
+
+def leaves(value: Any) -> list[torch.Tensor]:
+    """The tensors, arrays, numbers and strings in what a function returned. Anything else is not a result."""
+    if isinstance(value, torch.Tensor):
+        return [value.detach()]
+    if isinstance(value, str):
+        return [torch.tensor(list(value.encode()), dtype=torch.uint8)]
+    if isinstance(value, bool | int | float | complex | np.ndarray | np.generic):
+        return [torch.from_numpy(np.array(value))]
+    if isinstance(value, Mapping):
+        return leaves([value[key] for key in sorted(value, key=str)])
+    if dataclasses.is_dataclass(value):
+        return leaves([getattr(value, field.name) for field in dataclasses.fields(value)])
+    return [leaf for each in value for leaf in leaves(each)] if isinstance(value, tuple | list) else []
+
+
+def default_tolerance(dtypes: Iterable[torch.dtype], matrix_operands: Iterable[str]) -> float:
+    """That of the coarsest type that a result went through. Integers are exact."""
+    real = [dtype.to_real() for dtype in dtypes]
+    if not all(dtype.is_floating_point for dtype in real):
+        return 0.0
+    own = [_BY_DTYPE.get(dtype) or torch.finfo(dtype).eps for dtype in real]
+    return max(own + [_BY_MATRIX_OPERAND[name] for name in matrix_operands])
+
+
+class Target:
+    """One expected tensor."""
+
+    def __init__(self, expected: torch.Tensor) -> None:
+        self.expected = expected.clone()
+        self._prepared: dict[tuple[torch.dtype, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def error(self, actual: torch.Tensor) -> float:
+        """The largest of |actual - expected| / (|expected| + scale). A misplaced NaN or infinity is infinite."""
+        if not actual.numel():
+            return 0.0
+        key = (actual.dtype, actual.device)
+        got = _widen(actual)
+        if not got.is_floating_point() and torch.equal(got, _widen(self.expected.to(actual.device))):
+            return 0.0
+        if key not in self._prepared:
+            expected = self.expected.to(actual.device)
+            rounded = expected.to(actual.dtype) if got.is_floating_point() else expected.double()
+            wide = _widen(rounded)
+            self._prepared[key] = wide, _denominator(wide, rounded.dtype)
+        wide, denominator = self._prepared[key]
+        errors = (got - wide).abs_().div_(denominator)
+        worst = errors.max().item()
+        if math.isnan(worst):
+            errors.masked_fill_((got == wide) | (got.isnan() & wide.isnan()), 0.0)
+            worst = errors.nan_to_num_(math.inf, math.inf).max().item()
+        return worst if got.is_floating_point() else max(worst, math.ulp(0.0))
+
+
+def _widen(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    if not tensor.is_floating_point():
+        return tensor.long()
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def _denominator(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Each element's own size plus that of its row, since a sum that cancels keeps the error of its terms.
+
+    The row's size is held near the tensor's typical size, so that a few huge values, such as a mask's, hide nothing.
+    """
+    size = expected.abs().nan_to_num_(0.0, 0.0)
+    flat = size.reshape(-1)
+    sample = flat[:: flat.numel() // 16_384 | 1].cpu().numpy()
+    sample = sample[sample > 0].astype(np.float64)
+    typical = min(3 * float(np.quantile(sample, 0.25)), float(sample.mean())) if sample.size else 0.0
+    scale = size.mean(-1, keepdim=True).clamp_(typical, min(64 * typical, torch.finfo(size.dtype).max))
+    return size.add_(scale.add_(torch.finfo(dtype).smallest_normal))

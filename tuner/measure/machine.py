@@ -1,0 +1,47 @@
+"""What a worker can tell about the machine."""
+
+from __future__ import annotations
+
+import platform
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from tuner.measure import triton_api
+from tuner.measure.job import Machine
+from tuner.space.archs import ARCHS, Arch
+
+
+class Probe:
+    def __init__(self, device: str) -> None:
+        self._device = device
+
+    def close(self) -> None:
+        pass
+
+    def describe(self) -> Machine:
+        gpu, arch, device = "cpu", None, "cpu"
+        if self._device != "cpu" and torch.cuda.is_available():
+            properties = torch.cuda.get_device_properties(self._device)
+            gpu, arch, device = properties.name, arch_of(properties), self._device
+        model = re.search(r"model name\s*:\s*(.*)", Path("/proc/cpuinfo").read_text())
+        processor = model[1] if model else platform.machine()
+        versions = str(torch.__version__), triton_api.version()
+        return Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment())
+
+
+def arch_of(properties: torch._C._CudaDeviceProperties) -> Arch:  # type: ignore[name-defined]
+    """The table's entry with the device's own limits. An unlisted GPU gets the features of the nearest older one."""
+    if torch.version.hip:
+        name = properties.gcnArchName.partition(":")[0]
+        known = ARCHS.get(name, ARCHS["gfx90a" if properties.warp_size == 64 else "gfx1100"])
+        smem_bytes = properties.shared_memory_per_block
+    else:
+        number = properties.major * 10 + properties.minor
+        name = f"sm{number}"
+        older = [arch for arch in ARCHS.values() if arch.name.startswith("sm") and int(arch.name[2:]) <= number]
+        known = older[-1] if older else ARCHS["sm80"]
+        smem_bytes = properties.shared_memory_per_block_optin
+    return replace(known, name=name, warp_size=properties.warp_size, max_smem_bytes=smem_bytes)

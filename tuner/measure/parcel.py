@@ -1,0 +1,91 @@
+"""Sending functions and their arguments to a worker, closures, notebook cells and kernels included.
+
+The user's own code travels by value, so a worker runs what the caller has in memory, not what is in the file now.
+Tensors travel beside the pickle, wherever in it they are: a compile worker gets meta tensors in their place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from tuner.errors import TunerError
+from tuner.measure.origins import local_modules
+
+if TYPE_CHECKING:
+    import torch
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors: dict[int, tuple[int, torch.Tensor]] = {}
+        self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
+
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, self._tensor_type):
+            return None
+        return self.tensors.setdefault(id(value), (len(self.tensors), value))[0]
+
+    def reducer_override(self, value: Any) -> Any:
+        if "triton" in sys.modules:
+            from tuner.measure import triton_api
+
+            if triton_api.is_kernel(value):
+                return triton_api.reduce_kernel(value)
+        return super().reducer_override(value)
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A pickle with numbered holes where its tensors were."""
+
+    data: bytes
+
+    def unpack(self, tensors: Sequence[torch.Tensor]) -> Any:
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, index: int) -> torch.Tensor:
+                return tensors[index]
+
+        return Unpickler(io.BytesIO(self.data)).load()
+
+
+def pack(value: Any) -> tuple[Parcel, list[torch.Tensor]]:
+    """Pickle a value, and list the tensors in it in the order met."""
+    try:
+        with _local_code_by_value():
+            return _dump(value)
+    except Exception:
+        # A checkout of a large library holds locks and handles. Its functions can still be imported by name.
+        try:
+            return _dump(value)
+        except Exception as error:
+            raise TunerError(
+                f"the function or its arguments cannot be sent to a worker process ({error}); "
+                "make that object inside the function instead of capturing it"
+            ) from None
+
+
+def _dump(value: Any) -> tuple[Parcel, list[torch.Tensor]]:
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    pickler.dump(value)
+    return Parcel(file.getvalue()), [tensor for _, tensor in pickler.tensors.values()]
+
+
+@contextlib.contextmanager
+def _local_code_by_value() -> Iterator[None]:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    with contextlib.ExitStack() as stack:
+        for name, module in local_modules().items():
+            if name not in registered:
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield

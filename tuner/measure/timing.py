@@ -1,0 +1,158 @@
+"""Clocks. A *look* is a few samples of one call's time, in microseconds."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+
+Look = Callable[[], list[float]]
+
+MAX_CALLS = 128
+_GRAPH_US = 1000.0
+"""Events around a graph add about 3 us, so a graph this long is timed to 0.3%."""
+
+
+class Uncapturable(Exception):
+    pass
+
+
+class Subject(Protocol):
+    """A call and the sets of buffers that it can run on."""
+
+    sets: int
+    in_place: bool
+
+    def reset(self) -> None:
+        """Put the original data back in every set."""
+
+    def bind(self, number: int) -> None: ...
+
+    def __call__(self) -> Any: ...
+
+
+def cpu_look(subject: Subject) -> Look:
+    def once() -> float:
+        start = time.perf_counter()
+        subject()
+        return (time.perf_counter() - start) * 1e6
+
+    return _one_by_one(subject, once)
+
+
+def _one_by_one(subject: Subject, once: Callable[[], float]) -> Look:
+    def look() -> list[float]:
+        samples: list[float] = []
+        while len(samples) < 12 and sum(samples) < 100_000:
+            if subject.in_place or not samples:
+                subject.reset()
+            samples.append(once())
+        return samples
+
+    return look
+
+
+class Stopwatch:
+    """Times calls on the current GPU. Each sample starts from an L2 cache that holds none of their data."""
+
+    def __init__(self) -> None:
+        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        self.l2_bytes: int = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+        self._evictor = torch.empty(self.l2_bytes // 2, dtype=torch.int32, device="cuda")
+        # Graphs share one memory pool, which lasts as long as any of them does.
+        self._pool = torch.cuda.graph_pool_handle()
+        self._keeper = self._capture(lambda: self._evictor[:1].zero_())
+
+    def sets_for(self, footprint_bytes: int, *, in_place: bool) -> int:
+        """Enough sets that a call's data has left L2 before its turn comes again.
+
+        A call that updates its arguments never meets a set twice in one graph, so it gets more.
+        """
+        wanted = (20 if in_place else 2) * self.l2_bytes
+        if footprint_bytes > 4 * self.l2_bytes:
+            return 1
+        return min(MAX_CALLS, math.ceil(wanted / max(footprint_bytes, 1)) + 1)
+
+    def eager_look(self, subject: Subject) -> Look:
+        return _one_by_one(subject, lambda: self._time(subject, 1, lambda: None)[0])
+
+    def graph_look(self, subject: Subject, estimate_us: float | None = None) -> Look:
+        subject.reset()
+        look = None
+        if estimate_us is None:
+            look = self._graph_of(subject, 1)
+            estimate_us = min(look())
+        calls = max(1, min(round(_GRAPH_US / estimate_us), subject.sets if subject.in_place else MAX_CALLS))
+        return look if look is not None and calls == 1 else self._graph_of(subject, calls)
+
+    def _graph_of(self, subject: Subject, calls: int) -> Look:
+        def record() -> None:
+            results: collections.deque[Any] = collections.deque(maxlen=subject.sets - 1)  # So that they rotate too.
+            for number in range(calls):
+                subject.bind(number % subject.sets)
+                results.append(subject())
+
+        graph = self._capture(record)
+        before = subject.reset if subject.in_place else lambda: None
+        self._time(graph.replay, 1, before)  # The first replay also uploads the graph.
+        return lambda: [sample / calls for sample in self._time(graph.replay, 2, before)]
+
+    def _capture(self, record: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            graph.capture_begin(self._pool)
+            try:
+                record()
+                graph.capture_end()
+            except Exception as error:
+                with contextlib.suppress(Exception):
+                    graph.capture_end()
+                if isinstance(error, torch.OutOfMemoryError):
+                    raise
+                raise Uncapturable(str(error).partition("\n")[0]) from None
+        if any("Graph is empty" in str(warning.message) for warning in caught):
+            raise Uncapturable("it puts no work on the current stream")
+        return graph
+
+    def _time(self, run: Callable[[], Any], samples: int, before: Callable[[], None]) -> list[float]:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
+        for start, end in events:
+            before()
+            # This also keeps the GPU busy while the host queues the work, so the launch is not timed.
+            self._evictor.zero_()
+            self._evictor.zero_()
+            start.record()
+            run()
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) * 1e3 for start, end in events]
+
+
+class Copy:
+    """The floor: an elementwise pass that reads and writes `moved_bytes` in all."""
+
+    in_place = False
+
+    def __init__(self, moved_bytes: int, sets: int) -> None:
+        self.sets = sets
+        elements = max(1, moved_bytes // 8)
+        self._rows = torch.rand(sets, 2, elements + -elements % 64, dtype=torch.float32, device="cuda")
+        self._rows = self._rows[:, :, :elements]
+        self.bind(0)
+        self()
+
+    def reset(self) -> None:
+        pass
+
+    def bind(self, number: int) -> None:
+        self._source, self._destination = self._rows[number]
+
+    def __call__(self) -> None:
+        torch.neg(self._source, out=self._destination)  # copy_ would go to the copy engine, not to a kernel.

@@ -1,0 +1,282 @@
+"""Every use of Triton's private API. CI runs this module's tests on the oldest and the newest supported release."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import hashlib
+import inspect
+import linecache
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import import_module, reload
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import jit
+from triton.runtime.cache import triton_key
+
+from tuner.measure.origins import is_installed
+from tuner.space.archs import Arch
+
+_TENSOR_MEMORY_COLUMNS = 512
+_JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+def version() -> str:
+    return str(triton.__version__)
+
+
+def hash_installation_in_background() -> threading.Thread:
+    """Triton hashes its own install before the first compile, which takes 0.4 s and needs no GIL."""
+    thread = threading.Thread(target=triton_key)
+    thread.start()
+    return thread
+
+
+def compile_environment() -> dict[str, str]:
+    """The environment variables that change what the compiler produces."""
+    return dict(import_module("triton._C.libtriton").get_cache_invalidating_env_vars())
+
+
+def restart_as_interpreter() -> None:
+    """Import Triton again with its interpreter on: its own library functions choose their kind at import."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    for name in list(sys.modules):
+        if name.partition(".")[0] == "triton" and not name.startswith("triton._C"):
+            del sys.modules[name]
+    reload(sys.modules[__name__])
+
+
+class _OfflineDriver:
+    def __init__(self, target: GPUTarget) -> None:
+        self._target = target
+
+    def get_current_device(self) -> str:
+        return str(self._target)  # Kernels cache their binaries by device, so it must differ by target.
+
+    def get_current_stream(self, device: object = None) -> int:
+        return 0
+
+    def get_current_target(self) -> GPUTarget:
+        return self._target
+
+
+def compile_for(arch: Arch) -> None:
+    """Make Triton in this process compile for an arch, with no GPU."""
+    backend, name = ("cuda", int(arch.name[2:])) if arch.name.startswith("sm") else ("hip", arch.name)
+    triton.runtime.driver.set_active(_OfflineDriver(GPUTarget(backend, name, arch.warp_size)))
+
+
+def start_driver() -> None:
+    """Have Triton build its C helper, which takes a second with an empty cache."""
+    with contextlib.suppress(Exception):  # The first launch raises it again, where it can be reported.
+        _ = triton.runtime.driver.active
+
+
+def use_allocator(allocate: Callable[[int], Any]) -> None:
+    """Kernels that make TMA descriptors on the device need scratch memory."""
+    triton.set_allocator(lambda size, alignment, stream: allocate(size))
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    grid: tuple[int, ...]
+
+    def compile(self) -> Any:
+        return _jit_run(self.kernel, *self.args, grid=self.grid, warmup=True, **self.kwargs)
+
+    def runtime_arguments(self) -> list[Any]:
+        """The arguments that are not compiled into the binary."""
+        named = _named_arguments(self.kernel, self.args, self.kwargs)
+        return [named[parameter.name] for parameter in self.kernel.params if not parameter.is_constexpr]
+
+
+_jit_run = jit.JITFunction.run
+
+
+def _named_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    signature = inspect.signature(kernel.fn)
+    bound = signature.bind(*args, **{name: value for name, value in kwargs.items() if name in signature.parameters})
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _kernel_class() -> Any:
+    if triton.knobs.runtime.interpret:
+        return import_module("triton.runtime.interpreter").InterpretedFunction
+    return jit.JITFunction
+
+
+@contextlib.contextmanager
+def intercept(handle: Callable[[Launch, Callable[[], Any]], Any]) -> Iterator[None]:
+    """Pass each launch to `handle`, with a function that would carry it out."""
+    kind = _kernel_class()
+    original = kind.run
+
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        proceed = functools.partial(original, kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        if warmup:
+            return proceed()
+        sizes = grid(_named_arguments(kernel, args, kwargs)) if callable(grid) else grid
+        return handle(Launch(kernel, args, kwargs, tuple(int(size) for size in sizes)), proceed)
+
+    kind.run = run
+    try:
+        yield
+    finally:
+        kind.run = original
+
+
+@dataclass(frozen=True)
+class Binary:
+    digest: str
+    smem_bytes: int
+    registers: int | None
+    spills: int | None
+
+
+def describe(compiled: Any) -> Binary:
+    """What a compiled kernel needs, and a digest of its code and of the options that act at its launch."""
+    metadata = compiled.metadata
+    if "amdgcn" in compiled.asm:
+        code = compiled.asm["amdgcn"]
+        registers = _number(r"\.vgpr_count:\s*(\d+)", code)
+        spills = _number(r"\.private_segment_fixed_size:\s*(\d+)", code)
+    else:
+        code = compiled.asm.get("ptx", compiled.hash)
+        cubin = next(path for name, path in compiled.metadata_group.items() if name.endswith(".cubin"))
+        tool = triton.knobs.nvidia.cuobjdump.path
+        usage = subprocess.run([tool, "-res-usage", cubin], capture_output=True, text=True, check=False).stdout
+        registers, spills = _number(r"REG:(\d+)", usage), _number(r"STACK:(\d+)", usage)
+    late = ("shared", "num_warps", "num_ctas", "launch_pdl", "launch_cooperative_grid", "ptx_options")
+    options = [getattr(metadata, name, None) for name in (*late, "enable_fp_fusion", "maxnreg")]
+    return Binary(hashlib.sha256(f"{options}{code}".encode()).hexdigest(), metadata.shared, registers, spills)
+
+
+def _number(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text)
+    return int(found[1]) if found else None
+
+
+def excess(launch: Launch, compiled: Any | None, arch: Arch) -> str | None:
+    """The limit of the arch that a launch exceeds. Triton itself checks these only when it loads a binary."""
+    metadata = getattr(compiled, "metadata", None)
+    warps = getattr(metadata, "num_warps", launch.kwargs.get("num_warps") or 1)
+    for needed, limit, unit in (
+        (warps * arch.warp_size, arch.max_threads, "threads"),
+        (getattr(metadata, "shared", 0), arch.max_smem_bytes, "bytes of shared memory"),
+        (getattr(metadata, "tmem_size", None) or 0, _TENSOR_MEMORY_COLUMNS, "columns of tensor memory"),
+    ):
+        if needed > limit:
+            return f"needs {needed:,} {unit}; {arch.name} has {limit:,}"
+    return None
+
+
+def matrix_operand_types(compiled: Any) -> set[str]:
+    """The types that a binary feeds to the matrix units: any of tf32, f16, bf16 and f8."""
+    asm = getattr(compiled, "asm", {})
+    instructions = set(re.findall(r"(?:mma|mfma)[._]\S+", asm.get("ptx") or asm.get("amdgcn") or ""))
+    spellings = {"tf32": "[tx]f32", "f16": "(?<!b)f16", "bf16": "bf16|kind::f16", "f8": "e4m3|e5m2|fp8|bf8|f8f6f4"}
+    return {name for name, pattern in spellings.items() if any(re.search(pattern, each) for each in instructions)}
+
+
+def is_resource_error(error: BaseException) -> bool:
+    return isinstance(error, triton.runtime.errors.OutOfResources)
+
+
+def is_compiler_error(error: BaseException) -> bool:
+    return isinstance(error, triton.compiler.errors.CompilationError | triton.runtime.errors.PTXASError)
+
+
+def error_text(error: BaseException) -> str:
+    """One line. A front-end error is a source listing, whose reason is in its innermost cause."""
+    while is_compiler_error(error) and error.__cause__ is not None:
+        error = error.__cause__
+    text = " ".join(str(getattr(error, "error_message", None) or error).split())
+    return ": ".join(filter(None, (type(error).__name__, text[:400])))
+
+
+def is_kernel(value: object) -> bool:
+    """True for what `triton.jit`, `gluon.jit` and `triton.constexpr_function` make."""
+    return isinstance(value, jit.JITFunction | jit.ConstexprFunction) or (
+        type(value).__name__ == "InterpretedFunction" and isinstance(value, jit.KernelInterface)
+    )
+
+
+def _source_lines(kernel: Any) -> tuple[list[str], int]:
+    if hasattr(kernel, "raw_src"):
+        return kernel.raw_src, kernel.starting_line_number
+    return inspect.getsourcelines(kernel.fn)
+
+
+def kernel_tree(kernel: Any) -> ast.FunctionDef:
+    """A kernel's syntax tree, without its decorators."""
+    source = getattr(kernel, "src", None) or textwrap.dedent("".join(_source_lines(kernel)[0]))
+    tree = ast.parse(source).body[0]
+    assert isinstance(tree, ast.FunctionDef)
+    tree.decorator_list = []
+    return tree
+
+
+def kernel_options(kernel: Any) -> dict[str, Any]:
+    given = getattr(kernel, "kwargs", None) or vars(kernel)
+    return {name: given[name] for name in _JIT_OPTIONS if given.get(name)}
+
+
+def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
+    """How to pickle a kernel: by name if it is installed, else with its source, which a notebook has in no file."""
+    module = sys.modules.get(kernel.fn.__module__)
+    if module is not None and is_installed(module):
+        found, depth = getattr(module, kernel.fn.__name__, None), 0
+        while found is not None and found is not kernel:
+            found, depth = getattr(found, "fn", None), depth + 1
+        if found is kernel:
+            return _import_kernel, (module.__name__, kernel.fn.__name__, depth)
+    if isinstance(kernel, jit.ConstexprFunction):
+        decorator = "triton:constexpr_function"
+    else:
+        decorator = "triton.experimental.gluon:jit" if "Gluon" in type(kernel).__name__ else "triton:jit"
+    # Triton also reads names in annotations and defaults, which the bytecode does not mention.
+    scope = kernel.fn.__globals__
+    names = {node.id for node in ast.walk(kernel_tree(kernel)) if isinstance(node, ast.Name)}
+    names -= {*kernel.fn.__code__.co_varnames, *kernel.fn.__code__.co_freevars, kernel.fn.__name__}
+    extra = {name: scope[name] for name in sorted(names) if name in scope}
+    source = getattr(kernel, "src", None)
+    return _rebuild_kernel, (decorator, kernel.fn, *_source_lines(kernel), source, extra, kernel_options(kernel))
+
+
+def _import_kernel(module: str, name: str, depth: int) -> Any:
+    return functools.reduce(getattr, ["fn"] * depth, getattr(import_module(module), name))
+
+
+def _rebuild_kernel(
+    decorator: str,
+    fn: Any,
+    lines: list[str],
+    first_line: int,
+    source: str | None,
+    extra: dict[str, Any],
+    options: dict[str, Any],
+) -> Any:
+    file = fn.__code__.co_filename
+    text = linecache.getlines(file) + ["\n"] * (first_line + len(lines) - len(linecache.getlines(file)))
+    text[first_line - 1 : first_line - 1 + len(lines)] = lines
+    linecache.cache[file] = (0, None, text, file)  # With no modification time, it is never reloaded.
+    fn.__globals__.update(extra)
+    module, _, name = decorator.partition(":")
+    kernel = getattr(import_module(module), name)(fn, **options)
+    if source is not None and hasattr(kernel, "src"):
+        kernel._unsafe_update_src(source)
+    return kernel

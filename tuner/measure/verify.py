@@ -1,0 +1,229 @@
+"""Whether a config returns and writes what the reference does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tuner.errors import TunerError
+from tuner.measure import triton_api
+from tuner.measure.buffers import Buffers, GuardedAllocations, Image, bits, checksum
+from tuner.measure.compare import Target, default_tolerance, leaves
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    problem: str = ""
+    error: float | None = None
+    strayed: bool = False
+    """It wrote outside its own memory."""
+    result_bytes: int = 0
+
+
+class Expectation:
+    """What one call, the reference, returns and writes, and which of the arguments it only writes."""
+
+    def __init__(
+        self,
+        reference: Call,
+        buffers: Buffers,
+        names: Sequence[str],
+        *,
+        outputs: Sequence[int] | None,
+        tolerance: float | None,
+        matrix_operands: set[str],
+    ) -> None:
+        self._reference, self._buffers, self._names = reference, buffers, names
+        self._outputs, self._tolerance = outputs, tolerance
+        self._matrix_operands = set(matrix_operands)
+        self.start: Image = list(buffers.original)
+        """What a config starts from: the arguments, poisoned wherever the reference overwrites without reading."""
+        self.poisoned: set[int] = set()
+        self._examined: set[int] = set()
+        self._result_arguments: set[int] = set()
+
+        returned = self._run(reference, buffers.original, self._matrix_operands)
+        self._returned = [Target(leaf) for leaf in returned]
+        self._returns_arguments = all(buffers.holding(leaf) for leaf in returned)
+        self._written = {index: Target(buffers.view(index)) for index in buffers.changed(buffers.original)}
+        if lent := [index for index in self._written if buffers.is_in_place(index)]:
+            raise TunerError(f"{names[lent[0]]} is written, but the GPU has no room to copy it; tune a smaller input")
+        suspects = [index for leaf in returned for index in buffers.holding(leaf)]
+        if not returned and not self._written and outputs is None:
+            # An output that holds the right answer already does not change. Refilling integers is the last resort,
+            # as they may be indices.
+            floats = [index for index, tensor in enumerate(buffers.tensors) if _is_float(tensor)]
+            for index in floats:
+                self._examine(index)
+            suspects = [] if self._written else list(range(len(buffers.tensors)))
+        for index in outputs if outputs is not None else [*self._written, *suspects]:
+            self._examine(index)
+        self._seal = self._checksum()
+
+    @property
+    def compares_something(self) -> bool:
+        return bool(self._returned or self._buffers.tensors)
+
+    @property
+    def updated_bytes(self) -> int:
+        """Of the arguments that are both read and written, so that a second call would start from other data."""
+        updated = (self._written.keys() | self._result_arguments) - self.poisoned
+        return sum(self._buffers.tensors[index].nbytes for index in updated)
+
+    def intact(self) -> bool:
+        """False once a stray write has reached the copies that every later check relies on."""
+        return self._checksum() == self._seal
+
+    def check(self, call: Call) -> Verdict:
+        verdict = self._check(call, self.start)
+        blame = self.poisoned and verdict.problem and not verdict.strayed
+        if blame and not self._check(call, self._buffers.original).problem:
+            names = ", ".join(self._names[index] for index in sorted(self.poisoned))
+            advice = (
+                f"it reads or skips part of {names}, which the reference only writes; if it should, pass outputs=()"
+            )
+            return Verdict(f"{verdict.problem}: {advice}", verdict.error)
+        return verdict
+
+    def _check(self, call: Call, image: Image) -> Verdict:
+        buffers, matrix_operands = self._buffers, set(self._matrix_operands)
+        allocations = GuardedAllocations()
+
+        def guarded() -> Any:
+            with allocations:
+                return call()
+
+        returned = self._run(guarded, image, matrix_operands)
+        changed = buffers.changed(image)
+        targets = self._returned
+        if not targets or (not returned and self._returns_arguments):
+            returned, targets = [], []
+        elif not returned:
+            returned = [buffers.view(index) for index in self._destinations(changed)]
+        holders = {index for leaf in returned for index in buffers.holding(leaf)}
+        if self._outputs is None and (fresh := holders - self._examined):
+            # The config gives its result in an argument that the reference, which returns one, has no use for.
+            for index in fresh:
+                self._examine(index, is_result=True)
+            self._seal = self._checksum()
+            return self._check(call, self.start)
+
+        results = [(f"result {number}" if len(targets) > 1 else "the result") for number in range(len(targets))]
+        verdict = Verdict(f"it returns {len(returned)} values; the reference returns {len(targets)}")
+        if len(returned) == len(targets):
+            pairs = list(zip(results, targets, returned, strict=True))
+            pairs += [(self._names[index], each, buffers.view(index)) for index, each in self._written.items()]
+            verdict = self._compare(pairs, matrix_operands)
+        allowed = {*self._written, *holders, *(self._outputs or ())}
+        self._result_arguments.update(set(changed) & holders)
+        own = sum(leaf.nbytes for leaf in returned if not buffers.holding(leaf))
+        if not allocations.intact():
+            return Verdict("it writes outside a tensor that it allocates", verdict.error, strayed=True)
+        if (beside := buffers.overrun(image, changed)) is not None:
+            return Verdict(f"it writes outside {self._names[beside]}", verdict.error, strayed=True)
+        if spoilt := [index for index in changed if index not in allowed and not self._overlaps(index, allowed)]:
+            problem = f"it changes {self._names[spoilt[0]]}, which the reference leaves alone"
+            return Verdict(
+                verdict.problem or f"{problem}; if that is scratch memory, name it in outputs", verdict.error
+            )
+        return Verdict(verdict.problem, verdict.error, result_bytes=own)
+
+    def _overlaps(self, index: int, others: set[int]) -> bool:
+        return bool(others.intersection(self._buffers.holding(self._buffers.view(index))))
+
+    def _destinations(self, changed: list[int]) -> list[int]:
+        """The arguments in which a config that returns nothing leaves what the reference returns."""
+        everything = range(len(self._buffers.tensors) - 1, -1, -1)
+        likely = list(dict.fromkeys([*(self._outputs or ()), *sorted({*changed, *self._examined}), *everything]))
+        found: list[int] = []
+        for target in self._returned:
+            fitting = (index for index in likely if _same_shape(self._buffers.tensors[index], target.expected))
+            found += [index for index in fitting if index not in found][:1]
+        return found
+
+    def _compare(self, pairs: list[tuple[str, Target, torch.Tensor]], matrix_operands: set[str]) -> Verdict:
+        worst, problem = 0.0, ""
+        for name, target, actual in pairs:
+            if not _same_shape(actual, target.expected):
+                return Verdict(f"{name} has shape {tuple(actual.shape)}, not {tuple(target.expected.shape)}")
+            error = target.error(actual.reshape(target.expected.shape))
+            dtypes = [actual.dtype, *([target.expected.dtype] if _is_float(target.expected) else [])]
+            allowed = default_tolerance(dtypes, matrix_operands)
+            if allowed and self._tolerance is not None:
+                allowed = self._tolerance
+            if error > allowed and not problem:
+                problem = f"{name} is off by {error:.3g}; the tolerance is {allowed:g}"
+            worst = max(worst, error)
+        return Verdict(problem, worst)
+
+    def _run(self, call: Call, image: Image, matrix_operands: set[str]) -> list[torch.Tensor]:
+        def watch(launch: triton_api.Launch, proceed: Call) -> Any:
+            with torch._C.DisableTorchFunction():
+                compiled = proceed()
+            matrix_operands.update(triton_api.matrix_operand_types(compiled))
+            return compiled
+
+        self._buffers.reset(image)
+        with triton_api.intercept(watch):
+            return leaves(call())
+
+    def _examine(self, index: int, *, is_result: bool = False) -> None:
+        """Run the reference with one argument refilled. If nothing else changes, it never reads that argument."""
+        buffers = self._buffers
+        if index in self._examined:
+            return
+        self._examined.add(index)
+        if buffers.is_in_place(index):
+            return
+        original = buffers.view(index, buffers.original)
+        final = self._written[index].expected if index in self._written else original
+        poison = bits(final) ^ 1 if not _is_float(final) else ~torch.zeros_like(bits(final))
+        if poison.shape != bits(original).shape:
+            return
+        try:
+            returned = self._run(self._reference, self._with(buffers.original, index, poison), set())
+        except Exception:
+            return
+        now = bits(buffers.view(index))
+        overwritten = now != poison
+        now.copy_(torch.where(overwritten, now, bits(original)))
+        written = {index: Target(original), **self._written}
+        pairs = [("", target, buffers.view(number)) for number, target in written.items()]
+        pairs += [("", target, leaf) for target, leaf in zip(self._returned, returned, strict=False)]
+        declared = index in (self._outputs or ())
+        if not declared and self._compare(pairs, self._matrix_operands).problem:
+            return
+        if overwritten.any():
+            self._written[index] = written[index]
+            poison = torch.where(overwritten, poison, bits(original))
+        elif not (is_result or declared):
+            self._examined.remove(index)
+            return
+        self.start = self._with(self.start, index, poison)
+        self.poisoned.add(index)
+
+    def _with(self, image: Image, index: int, values: torch.Tensor) -> Image:
+        region = self._buffers.views[index].region
+        image = [row.clone() if number == region else row for number, row in enumerate(image)]
+        bits(self._buffers.view(index, image)).copy_(values)
+        return image
+
+    def _checksum(self) -> list[int]:
+        targets = [target.expected for target in (*self._returned, *self._written.values())]
+        stores = [
+            torch.empty(0, dtype=torch.uint8, device=each.device).set_(each.untyped_storage()) for each in targets
+        ]
+        return [int(checksum(data)) for data in (*self.start, *stores)]
+
+
+def _is_float(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _same_shape(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.shape == other.shape or one.numel() == other.numel() == 1

@@ -1,0 +1,96 @@
+"""Any Optuna sampler as a search, through ask and tell."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from tuner.search.listed import identity, shuffled
+from tuner.space import Config, Space
+
+SAMPLERS = {"optuna": "TPESampler", "tpe": "TPESampler", "gp": "GPSampler", "nsga2": "NSGAIISampler"}
+
+_PATIENCE = 8
+"""Proposals in a row that may be repeats or invalid. After that, a random member is tried."""
+
+
+def is_sampler(value: object) -> bool:
+    return "optuna" in sys.modules and isinstance(value, sys.modules["optuna"].samplers.BaseSampler)
+
+
+class OptunaSearch:
+    """Optuna samples the Cartesian product, so repeats and invalid configs are answered here, from memory.
+
+    They are told as bad values and not as failures, from which a sampler learns nothing.
+    """
+
+    def __init__(self, sampler: Any, space: Space, *, seed: int, limit: int | None = None) -> None:
+        import optuna
+
+        self._optuna, self._space = optuna, space
+        self._limit = min(space.size, limit or space.size)
+        self._values: dict[str, list[Any]] = {}
+        self._distributions: dict[str, optuna.distributions.BaseDistribution] = {}
+        for name, values in space.parameters.items():
+            if all(type(value) in (int, float) for value in values):
+                self._values[name] = sorted(values)
+                self._distributions[name] = optuna.distributions.IntDistribution(0, len(values) - 1)
+            else:
+                self._values[name] = list(values)
+                self._distributions[name] = optuna.distributions.CategoricalDistribution(range(len(values)))
+        with self._quietly():
+            sampler = getattr(optuna.samplers, SAMPLERS[sampler])(seed=seed) if isinstance(sampler, str) else sampler
+            self._study = optuna.create_study(sampler=sampler)
+        self._scores: dict[str, float] = {}
+        self._waiting: dict[str, list[optuna.Trial]] = {}
+        self._spare = shuffled(space, seed)
+
+    def ask(self) -> Config | None:
+        if len(self._scores) + len(self._waiting) >= self._limit:
+            return None
+        with self._quietly():
+            for _ in range(_PATIENCE):
+                trial = self._study.ask(self._distributions)
+                config = {name: values[trial.params[name]] for name, values in self._values.items()}
+                key = identity(config)
+                if key in self._scores or config not in self._space:
+                    self._finish(trial, self._scores.get(key, math.inf))
+                else:
+                    self._waiting.setdefault(key, []).append(trial)
+                    if len(self._waiting[key]) == 1:
+                        return config
+        config = next(each for each in self._spare if identity(each) not in self._scores | self._waiting)
+        self._waiting[identity(config)] = []
+        return config
+
+    def tell(self, config: Config, time_us: float | None) -> None:
+        key = identity(config)
+        score = self._scores[key] = math.log(time_us) if time_us else math.inf
+        trials = self._waiting.pop(key, [])
+        with self._quietly():
+            for trial in trials:
+                self._finish(trial, score)
+            if not trials:
+                params = {name: list(map(repr, self._values[name])).index(repr(config[name])) for name in config}
+                made = self._optuna.trial.create_trial(params=params, distributions=self._distributions, value=score)
+                self._study.add_trial(made)
+
+    def _finish(self, trial: Any, score: float) -> None:
+        # Grid and brute-force samplers stop the study at their last point, which raises outside `optimize`.
+        with contextlib.suppress(RuntimeError):
+            self._study.tell(trial, score)
+
+    @contextlib.contextmanager
+    def _quietly(self) -> Iterator[None]:
+        logging = self._optuna.logging
+        level = logging.get_verbosity()
+        logging.set_verbosity(logging.ERROR)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        finally:
+            logging.set_verbosity(level)
