@@ -55,7 +55,7 @@ class Progress:
             self._log()
 
     def _describe(self, name: str, workload: WorkloadTally) -> tuple[str, str]:
-        position = f"{self._tally.planned.index(name) + 1}/{len(self._tally.planned)}"
+        position = f"{len(self._tally.workloads)}/{len(self._tally.planned) - len(self._tally.skipped)}"
         status = f"{position} {name}: {len(workload.trials):,} of {workload.valid:,} tried"
         best = workload.best
         if best is None or best.time_us is None:
@@ -74,4 +74,4 @@ class Progress:
     def _draw(self) -> Group:
         status, best = self._lines
         self._spinner.update(text=Text(f"{self._clock()} {status}"))
-        return Group(self._spinner, Padding(Text(best, style="dim"), (0, 0, 0, 2)))
+        return Group(self._spinner, Padding.indent(Text(best, style="dim"), 2))

@@ -12,7 +12,7 @@ from tuner.ops import get_op
 from tuner.ops.pooling.ck import CkConfig, is_ck_config, read_ck_config
 from tuner.space.archs import DEFAULT_ARCH, Arch, get_arch
 from tuner.space.sweep_file import JobSpec, Settings, find_file, mistakes_at, parse_sweep_file, read_document
-from tuner.space.sweep_jobs import Job, bare_job, build_jobs, check_spaces
+from tuner.space.sweep_jobs import Job, applicable, bare_job, build_jobs
 from tuner.space.t1 import space_from_t1
 
 
@@ -26,6 +26,8 @@ class Source:
 
     def jobs_to_sweep(self, arch: Arch) -> list[Job]:
         """The jobs, once nothing is left in them that could stop the sweep half way."""
+        from tuner.engine.sweeper import check_default
+
         jobs = self.jobs
         if self.ck is not None:
             spec = JobSpec(
@@ -38,7 +40,11 @@ class Source:
                     f"{job.place} has a space but nothing to time; count it with `tuner space`, or write a sweep file "
                     'with function = "module:function"'
                 )
-            check_spaces(job, arch)
+            for workload in job.workloads:
+                with mistakes_at(job.place_of(workload)):
+                    for variant, space in applicable(job.op, workload, arch):
+                        space.why_empty()  # Only enumerating shows up a rule that cannot be evaluated.
+                        check_default(variant, space)
         return jobs
 
 

@@ -27,7 +27,7 @@ def show_summary(tallies: Sequence[Tally], *, out: Path, elapsed_s: float, inter
         _say_job(job, interrupted=interrupted)
     say(f"{plural(measured, 'trial')} measured now and {reused:,} reused, in {elapsed_s:.1f} s; stored in {out}")
     if any(job["gpu"] == "cpu" for job in jobs):
-        say("No GPU was used: every time above is the CPU's, and says nothing about a GPU.", style="yellow")
+        say("No GPU was used: any time above is the CPU's, and says nothing about a GPU.", style="yellow")
     if interrupted:
         say("Interrupted: these are the best so far. The same command carries on from here.", style="yellow")
 

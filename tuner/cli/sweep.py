@@ -34,7 +34,7 @@ def sweep(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", min=0, help="The search's seed.")] = None,
     arch: Annotated[
-        str | None, typer.Option("--arch", metavar="ARCH", help="What to compile for with no GPU.  [default: sm90]")
+        str | None, typer.Option("--arch", metavar="ARCH", help="What to compile for.  [default: the GPU's, or sm90]")
     ] = None,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For compiling or running one config.")] = None,
     as_json: Json = False,

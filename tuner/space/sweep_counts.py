@@ -11,7 +11,7 @@ from tuner.records import Skipped
 from tuner.space import Space
 from tuner.space.archs import Arch
 from tuner.space.sweep_file import mistakes_at
-from tuner.space.sweep_jobs import Job
+from tuner.space.sweep_jobs import Job, applicable
 
 MAX_KEYED_CONFIGS = 100_000
 """Distinct kernels cost a Python call for each config, so larger spaces go without that figure."""
@@ -65,12 +65,10 @@ def count_jobs(jobs: Sequence[Job], arch: Arch) -> tuple[list[VariantCount], lis
         for workload in job.workloads:
             if op.why and (rejection := op.why(workload, arch)):
                 skipped.append(Skipped(op.name, workload.name, rejection.rule, rejection.reason))
-                continue
-            for variant in op.variants:
-                with mistakes_at(job.place_of(workload)):
-                    if (space := variant.space_for(workload, arch)) is not None:
-                        kernels = _distinct_kernels(variant, space, arch)
-                        counts.append(VariantCount(op.name, workload.name, variant.name, space, count(space), kernels))
+            with mistakes_at(job.place_of(workload)):
+                for variant, space in applicable(op, workload, arch):
+                    kernels = _distinct_kernels(variant, space, arch)
+                    counts.append(VariantCount(op.name, workload.name, variant.name, space, count(space), kernels))
     return counts, skipped
 
 

@@ -53,12 +53,11 @@ def build_jobs(specs: Sequence[JobSpec], path: Path, arch: Arch, get_op: Callabl
     return jobs
 
 
-def check_spaces(job: Job, arch: Arch) -> None:
-    """Enumerate every space, which is what shows up a rule that cannot be evaluated."""
-    for workload in job.workloads:
-        with mistakes_at(job.place_of(workload)):
-            for space in _spaces(job.op, workload, arch):
-                space.why_empty()
+def applicable(op: Op, workload: Workload, arch: Arch) -> list[tuple[Variant, Space]]:
+    """The variants that a sweep would search on this workload, each with its space."""
+    if op.why and op.why(workload, arch):
+        return []
+    return [(variant, space) for variant in op.variants if (space := variant.space_for(workload, arch)) is not None]
 
 
 def bare_job(path: Path, space: Space) -> Job:
@@ -84,7 +83,7 @@ def _build(spec: JobSpec, path: Path, arch: Arch, get_op: Callable[[str], Op]) -
     workloads = op.concrete(spec.workloads or [Workload("default")])
     if not is_function and (spec.parameters or spec.rules or spec.constants):
         _check_names(spec, op, workloads, arch)
-        op = replace(op, variants=[_narrowed(variant, spec) for variant in op.variants])
+        op = replace(op, variants=[_narrowed(op, variant, spec, workloads, arch) for variant in op.variants])
     return Job(spec.place, op, workloads)
 
 
@@ -140,12 +139,6 @@ def _kept(variants: Sequence[Variant], names: Sequence[str] | None) -> Sequence[
     return [variant for variant in variants if names is None or variant.name in names]
 
 
-def _spaces(op: Op, workload: Workload, arch: Arch) -> list[Space]:
-    if op.why and op.why(workload, arch):
-        return []
-    return [space for variant in op.variants if (space := variant.space_for(workload, arch)) is not None]
-
-
 def _check_names(spec: JobSpec, op: Op, workloads: Sequence[Workload], arch: Arch) -> None:
     """Each parameter and rule must reach a variant. One that applies only on another arch will do."""
     parameters, rules = list(spec.parameters), {name: _names_in(name, rule) for name, rule in spec.rules.items()}
@@ -153,7 +146,7 @@ def _check_names(spec: JobSpec, op: Op, workloads: Sequence[Workload], arch: Arc
     known_constants: dict[str, object] = {}
     for each in (arch, *ARCHS.values()):
         for workload in workloads:
-            for space in _spaces(op, workload, each):
+            for _, space in applicable(op, workload, each):
                 constants = _constants(space.parameters, workload, each, {**space.constants, **spec.constants})
                 known_parameters |= space.parameters
                 known_constants |= constants
@@ -188,11 +181,15 @@ def _constants(
     return {**implied, **written}
 
 
-def _narrowed(variant: Variant, spec: JobSpec) -> Variant:
-    default = variant.default
-    if default and any(value not in spec.parameters.get(name, [value]) for name, value in default.items()):
-        default = None
-    return replace(variant, space=_NarrowedSpace(variant, spec), default=default)
+def _narrowed(op: Op, variant: Variant, spec: JobSpec, workloads: Sequence[Workload], arch: Arch) -> Variant:
+    """The variant keeps its default only if the file's values and rules admit it."""
+    narrowed = replace(variant, space=_NarrowedSpace(variant, spec))
+    if (default := variant.default) is None:
+        return narrowed
+    alone = replace(op, variants=[narrowed])
+    is_listed = all(value in spec.parameters.get(name, [value]) for name, value in default.items())
+    is_rejected = any(space.why(default) for each in workloads for _, space in applicable(alone, each, arch))
+    return narrowed if is_listed and not is_rejected else replace(narrowed, default=None)
 
 
 @dataclass(frozen=True)
