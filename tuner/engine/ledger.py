@@ -54,7 +54,7 @@ class Ledger:
         self.trials: dict[Candidate, Trial] = {}
         self.best_us = math.inf
         self._job, self._machine, self._emit = job, machine, emit
-        self._place = {"op": op, "workload": job.workload.name, "gpu": machine.gpu}
+        self._place: dict[str, Any] = {"op": op, "workload": job.workload.name, "gpu": machine.gpu}
         self._started = time.monotonic()
 
     def open(self, stored: Iterable[Trial], timeout_s: float) -> None:
@@ -62,7 +62,7 @@ class Ledger:
         for name, entry in self.entries.items():
             space = entry.space
             counts: dict[str, Any] = {"enumerated": space.cartesian, "rejected": space.rejected, "valid": space.size}
-            where = {"variant": name, "arch": self._job.arch.name, "context": entry.context}
+            where: dict[str, Any] = {"variant": name, "arch": self._job.arch.name, "context": entry.context}
             self._emit(Funnel(**self._place, **where, **counts, recorded_at=time.time()))
         usable = {
             Candidate(trial.variant, dict(trial.config)): trial
@@ -82,7 +82,7 @@ class Ledger:
     def record(self, candidate: Candidate, build: Build, outcome: Outcome, reference: str = "") -> Trial:
         entry = self.entries[candidate.variant]
         trial = Trial(
-            **self._place,  # type: ignore[arg-type]
+            **self._place,
             variant=candidate.variant,
             arch="cpu" if outcome.timing == "cpu" else self._job.arch.name,
             config=candidate.config,

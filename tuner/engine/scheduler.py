@@ -161,7 +161,7 @@ class Scheduler:
 
     def _measure(self, candidate: Candidate, build: Build) -> Outcome:
         """On the running thread."""
-        if self._stopped and time.monotonic() > self._deadline + _GRACE_S:
+        if self._stopped and time.monotonic() > self._deadline + _GRACE_S and not self._is_baseline(candidate):
             return Outcome("abandoned", "the budget ran out")
         if self._only_compiled(build):
             return self._lab.interpret(candidate, self._reference)
@@ -201,6 +201,9 @@ class Scheduler:
     def _kernel_key(self, candidate: Candidate) -> Hashable | None:
         key_of = self._ledger.entries[candidate.variant].variant.kernel_key
         return None if key_of is None else (candidate.variant, key_of(candidate.config, self._lab.job.arch))
+
+    def _is_baseline(self, candidate: Candidate) -> bool:
+        return self._ledger.entries[candidate.variant].variant.baseline
 
     def _only_compiled(self, build: Build) -> bool:
         return bool(build.kernels) and not self._lab.on_gpu

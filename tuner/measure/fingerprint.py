@@ -51,7 +51,7 @@ def _parts(value: Any) -> Iterable[object]:
     if type(value) in (tuple, list):
         return [type(value).__name__, *value]
     if type(value) in (set, frozenset):
-        return sorted(map(fingerprint, value))
+        return sorted(value, key=repr)
     if type(value) is dict:
         return list(value.items())
     if isinstance(value, ModuleType):

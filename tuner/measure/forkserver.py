@@ -36,7 +36,7 @@ class ForkServer:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, json.dumps([os.fspath(entry) for entry in sys.path])],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,
                 env={name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"},

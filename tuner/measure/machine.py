@@ -6,6 +6,7 @@ import platform
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -32,7 +33,7 @@ class Probe:
         return Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment())
 
 
-def arch_of(properties: torch._C._CudaDeviceProperties) -> Arch:  # type: ignore[name-defined]
+def arch_of(properties: Any) -> Arch:
     """The table's entry with the device's own limits. An unlisted GPU gets the features of the nearest older one."""
     if torch.version.hip:
         name = properties.gcnArchName.partition(":")[0]

@@ -63,7 +63,7 @@ def split(tensors: Sequence[torch.Tensor]) -> tuple[list[Region], list[View]]:
         low = min(starts) // ALIGNMENT * ALIGNMENT
         high = max(start + span_bytes(each) for start, each in zip(starts, members, strict=True))
         storage = max((each.untyped_storage() for each in members), key=lambda each: each.nbytes())
-        data = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, low, (high - low,))
+        data = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, low, (high - low,), (1,))
         lead = storage.data_ptr() % 16
         for index, start, each in zip(indices, starts, members, strict=True):
             views[index] = View(len(regions), lead + start - low, each.dtype, tuple(each.shape), each.stride())

@@ -242,7 +242,7 @@ def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
         found, depth = getattr(module, kernel.fn.__name__, None), 0
         while found is not None and found is not kernel:
             found, depth = getattr(found, "fn", None), depth + 1
-        if found is kernel:
+        if found is not None:
             return _import_kernel, (module.__name__, kernel.fn.__name__, depth)
     if isinstance(kernel, jit.ConstexprFunction):
         decorator = "triton:constexpr_function"

@@ -139,7 +139,7 @@ class Expectation:
     def _destinations(self, changed: list[int]) -> list[int]:
         """The arguments in which a config that returns nothing leaves what the reference returns."""
         everything = range(len(self._buffers.tensors) - 1, -1, -1)
-        likely = list(dict.fromkeys([*(self._outputs or ()), *sorted({*changed, *self._examined}), *everything]))
+        likely = list(dict.fromkeys([*(self._outputs or ()), *sorted(self.poisoned), *reversed(changed), *everything]))
         found: list[int] = []
         for target in self._returned:
             fitting = (index for index in likely if _same_shape(self._buffers.tensors[index], target.expected))

@@ -178,7 +178,8 @@ def work(descriptor: int, scratch: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(descriptor, False)
     _caller = Connection(descriptor)
-    _enter(*_caller.recv(), scratch)
+    role, setting = _caller.recv()
+    _enter(role, setting, scratch)
     inherited = set(local_modules())
     held: Any = None
     while True:

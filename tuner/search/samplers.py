@@ -59,10 +59,11 @@ class OptunaSearch:
                 key = identity(config)
                 if key in self._scores or config not in self._space:
                     self._finish(trial, self._scores.get(key, math.inf))
+                elif key in self._waiting:
+                    self._waiting[key].append(trial)
                 else:
-                    self._waiting.setdefault(key, []).append(trial)
-                    if len(self._waiting[key]) == 1:
-                        return config
+                    self._waiting[key] = [trial]
+                    return config
         config = next(each for each in self._spare if identity(each) not in self._scores | self._waiting)
         self._waiting[identity(config)] = []
         return config

@@ -1,0 +1,162 @@
+"""What counts as right, with plain Torch functions timed on the CPU."""
+
+import math
+import os
+import signal
+import time
+
+import pytest
+import torch
+
+import tuner
+from tuner.measure.compare import Target, default_tolerance
+
+
+def verdicts(fn, modes, args, **options):
+    frame = tuner.tune(fn, {"mode": modes}, args, search="exhaustive", **options)
+    return dict(zip(frame["mode"], frame["status"], strict=True))
+
+
+def write_double(x, out, mode):
+    end = -1 if mode == "skips_the_last" else None
+    out[:end] = 2 * x[:end]
+    if mode == "spoils_the_input":
+        x[0] += 1
+
+
+MODES = ["right", "skips_the_last", "spoils_the_input"]
+ONLY_RIGHT = {"right": "ok", "skips_the_last": "wrong", "spoils_the_input": "wrong"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reference": lambda x, out: torch.mul(x, 2, out=out)},
+        {"reference": lambda x, out: 2 * x},
+        {"reference": lambda x, out: 2 * x, "outputs": ["out"]},
+        {"default": {"mode": "right"}},
+    ],
+    ids=["writes", "returns", "declared", "default"],
+)
+def test_an_output_that_holds_the_answer_already_hides_nothing(options, dtype):
+    x = torch.arange(8, dtype=dtype)
+    assert verdicts(write_double, MODES, (x, 2 * x), **options) == ONLY_RIGHT
+
+
+def test_memory_that_the_last_config_left_hides_nothing():
+    def fn(x, mode):
+        out = torch.empty_like(x)
+        write_double(x, out, mode)
+        return {"out": out}
+
+    assert verdicts(fn, MODES, (torch.zeros(8),), reference=lambda x: {"out": 2 * x}) == ONLY_RIGHT
+
+
+def test_captured_tensors_are_copied_and_checked_like_arguments():
+    x, out = torch.arange(8.0), torch.zeros(8)
+    found = verdicts(lambda mode: write_double(x, out, mode), MODES, (), reference=lambda: out.copy_(2 * x))
+    assert found == ONLY_RIGHT
+    assert x[0] == 0
+    assert not out.any()
+
+
+def test_an_accumulator_that_the_reference_overwrites_is_explained_and_can_be_declared():
+    def fn(cell, mode):
+        cell += 120
+
+    call = {"args": (torch.zeros(1),), "reference": lambda cell: cell.fill_(120)}
+    assert "outputs=()" in tuner.tune(fn, {"mode": [0]}, **call)["reason"][0]
+    assert tuner.tune(fn, {"mode": [0]}, **call, outputs=())["status"][0] == "ok"
+
+
+def test_copies_keep_strides_alignment_and_aliasing():
+    base = torch.arange(4096.0)
+    a, b = base[1001:1025].view(4, 6).t(), base[1003:1007].expand(2, 4)
+
+    def fn(a, b, mode):
+        assert (a.stride(), b.stride()) == ((1, 6), (0, 1))
+        assert (a.data_ptr() % 16, b.data_ptr() - a.data_ptr()) == (4, 8)
+        a += mode
+        return b.sum()
+
+    assert verdicts(fn, [1, 2], (a, b), default={"mode": 1}) == {1: "ok", 2: "wrong"}
+
+
+def test_every_timed_call_starts_from_the_original_data():
+    def fn(x, mode):
+        assert x.tolist() == [1, 2, 3]
+        x *= 2
+
+    assert verdicts(fn, [0, 1], (torch.tensor([1.0, 2.0, 3.0]),)) == {0: "ok", 1: "ok"}
+
+
+def test_the_majority_decides_when_there_is_no_reference():
+    found = verdicts(lambda x, mode: x + (mode < 2), [0, 1, 2, 3, 4], (torch.ones(3),))
+    assert found == {0: "wrong", 1: "wrong", 2: "ok", 3: "ok", 4: "ok"}
+
+
+def test_with_no_majority_there_is_no_winner():
+    assert set(verdicts(lambda x, mode: x + mode, [0, 1, 2], (torch.ones(3),)).values()) == {"wrong"}
+
+
+def test_each_way_to_fail_has_its_status():
+    calls = []
+
+    def fn(x, mode):
+        calls.append(mode)
+        if mode == "crashes" or (mode == "crashes_late" and calls.count(mode) == 10):
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if mode == "raises":
+            raise ValueError("no such tile")
+        if mode == "greedy":
+            x.new_empty(1 << 50)
+        time.sleep(60 if mode == "hangs" else 0)
+        return {"shape": x[1:], "nothing": None, "nan": x * math.nan}.get(mode, x + 0)
+
+    expected = {"first": "ok", "crashes": "crashed", "crashes_late": "crashed", "raises": "raised"}
+    expected |= {"greedy": "out_of_memory", "hangs": "timeout", "shape": "wrong", "nan": "wrong", "last": "ok"}
+    assert verdicts(fn, list(expected), (torch.ones(3),), reference=lambda x: x + 0, timeout=3) == expected
+
+
+def test_a_config_that_does_nothing_does_not_pass_for_leaving_its_input_alone():
+    def fn(x, mode):
+        return x.abs() if mode else None
+
+    assert verdicts(fn, [0, 1], (-torch.ones(3),), reference=torch.abs) == {0: "wrong", 1: "ok"}
+
+
+def test_a_tolerance_replaces_the_default_for_floats_only():
+    def fn(x, mode):
+        return x * (1.01 if mode == "float" else 1), x.long() + (mode == "integer")
+
+    call = {"args": (torch.full((3,), 1e6),), "reference": lambda x: (x, x.long())}
+    assert verdicts(fn, ["float", "integer"], **call, tolerance=0.1) == {"float": "ok", "integer": "wrong"}
+    assert verdicts(fn, ["float"], **call) == {"float": "wrong"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_rounding_passes_and_a_lost_term_does_not(dtype):
+    a, b = torch.randn(2, 128, 2048, generator=torch.Generator().manual_seed(0)).to(dtype)
+    target = Target(a.double() @ b.double().T)
+    allowed = default_tolerance([dtype], [])
+    assert target.error((a.float() @ b.float().T).to(dtype)) < allowed
+    assert target.error((a[:, 1:].float() @ b[:, 1:].float().T).to(dtype)) > allowed
+
+
+def test_huge_values_beside_an_error_do_not_hide_it():
+    expected = torch.rand(64, 64, generator=torch.Generator().manual_seed(0)).tril() - 1e30 * torch.ones(64, 64).triu(1)
+    actual = expected.clone()
+    actual[10, 3] += 0.1
+    assert Target(expected).error(actual) > default_tolerance([torch.float32], [])
+
+
+def test_nan_and_infinity_must_be_in_the_same_places():
+    target = Target(torch.tensor([math.nan, math.inf, 1.0]))
+    assert target.error(torch.tensor([math.nan, math.inf, 1.0])) == 0
+    assert target.error(torch.tensor([0.0, math.inf, 1.0])) == math.inf
+    assert target.error(torch.tensor([math.nan, -math.inf, 1.0])) == math.inf
+
+
+def test_large_integers_are_compared_exactly():
+    assert Target(torch.tensor([2**60])).error(torch.tensor([2**60 + 1])) > 0

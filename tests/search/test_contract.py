@@ -1,0 +1,33 @@
+"""What every search promises."""
+
+import optuna
+import pytest
+
+from tuner import Space
+from tuner.search import make_search
+
+SPACE = Space({"a": [8, 1, 4, 2], "b": ["x", "y", "z"], "c": [True, False]}, ["a > 1 or b == 'x'"])
+CHOICES = ["default", "exhaustive", "random", "TPE", "nsga2", optuna.samplers.RandomSampler(seed=0)]
+
+
+def drain(search, in_flight):
+    tried = []
+    while wave := [config for _ in range(in_flight) if (config := search.ask()) is not None]:
+        for config in reversed(wave):
+            search.tell(config, None if config["b"] == "y" else float(config["a"]))
+        tried += wave
+    return tried
+
+
+@pytest.mark.parametrize("in_flight", [1, 5])
+@pytest.mark.parametrize("choice", CHOICES)
+def test_each_member_that_was_not_told_is_proposed_once(choice, in_flight):
+    search = make_search(choice, SPACE, seed=0, bounded=True)
+    search.tell(SPACE[3], 1.0)
+    assert sorted([*drain(search, in_flight), SPACE[3]], key=repr) == sorted(SPACE, key=repr)
+
+
+@pytest.mark.parametrize("choice", ["default", "random", "tpe"])
+def test_the_seed_decides_the_order(choice):
+    first, again, other = (drain(make_search(choice, SPACE, seed=seed, bounded=True), 1) for seed in (1, 1, 2))
+    assert first == again != other
