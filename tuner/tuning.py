@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tuner.engine.settings import Settings
+from tuner.engine.settings import Only, Settings
 from tuner.engine.sweeper import Sweeper, check_default
 from tuner.errors import TunerError
 from tuner.measure import warm_up
@@ -43,6 +43,7 @@ def sweep(
     budget: float | None = None,
     trials: int | None = None,
     timeout: float | None = None,
+    only: Only | None = None,
     out: StrPath | None = None,
     progress: Callable[[Event], None] | None = None,
 ) -> pd.DataFrame:
@@ -51,8 +52,11 @@ def sweep(
     `budget` is in seconds for all workloads together, `trials` is for each workload, and `timeout` is in seconds for
     one compile or one run. `out` is a store to resume from and add to. With no GPU, or with an `arch` that is not the
     GPU's, kernels are compiled and checked but not timed.
+
+    `only` replaces the search: for a workload's name it lists the (variant, config) pairs to try. Their values need not
+    be in the space, but a pair that fails a rule is left out.
     """
-    settings = Settings(search=search, seed=seed, budget=budget, trials=trials, timeout=timeout)
+    settings = Settings(search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, only=only)
     sweeper = Sweeper(op, workloads, settings, arch=arch, out=out, progress=progress)
     try:
         sweeper.run()

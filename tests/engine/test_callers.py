@@ -129,3 +129,11 @@ def test_a_budget_ends_a_search_that_would_not_end_and_still_gives_a_winner():
 def test_a_mistake_gets_one_clear_message(options, message):
     with pytest.raises(tuner.TunerError, match=message):
         tuner.tune(**{"fn": nap, "space": {"ms": [1]}, "args": (torch.ones(2),)} | options)
+
+
+def test_only_tries_the_listed_configs_that_pass_the_rules():
+    variant = tuner.Variant("nap", nap, tuner.Space({"ms": [1, 2, 3]}, ["ms < 10"]))
+    op = tuner.Op("nap", [variant], lambda workload, device: (torch.ones(2, device=device),))
+    only = {"a": [("nap", {"ms": 2}), ("nap", {"ms": 7}), ("nap", {"ms": 12}), ("gone", {})]}
+    frame = tuner.sweep(op, [tuner.Workload("a"), tuner.Workload("b")], only=only)
+    assert sorted(zip(frame["workload"], frame["ms"], strict=True)) == [("a", 2), ("a", 7)]

@@ -7,7 +7,7 @@ import json
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from tuner.measure.job import Build, Candidate, Job, Machine, Outcome
 from tuner.measure.lab import timeout_suffix
 from tuner.op import Variant
 from tuner.records import Event, Funnel, Reused, Trial
-from tuner.space import Space
+from tuner.space import Config, Space
 
 METHOD = 1
 """Raise it when verification or timing changes so that old trials cannot be compared with new ones."""
@@ -29,8 +29,12 @@ class Entry:
     space: Space
     source: str
     context: str
+    only: Sequence[Config] | None = None
+    """The configs to try in place of a search."""
 
     def admits(self, config: Mapping[str, Any]) -> bool:
+        if self.only is not None:
+            return config in self.only
         return config == self.variant.default or config in self.space
 
 
@@ -53,6 +57,7 @@ class Ledger:
         self.entries = entries
         self.trials: dict[Candidate, Trial] = {}
         self.best_us = math.inf
+        self._times: dict[str, float | None] = {}
         self._job, self._machine, self._emit = job, machine, emit
         self._place: dict[str, Any] = {"op": op, "workload": job.workload.name, "gpu": machine.gpu}
         self._started = time.monotonic()
@@ -112,6 +117,10 @@ class Ledger:
         self._add(candidate, replace(trial, status=outcome.status, reason=outcome.reason, error=error), outcome)
         self.best_us = min((time_us for _, time_us in self.timed()), default=math.inf)
 
+    def time_of(self, trial: Trial) -> float | None:
+        """A duplicate has the time of its original."""
+        return self._times.get(trial.reason) if trial.status == "duplicate" else trial.time_us
+
     def timed(self) -> list[tuple[Candidate, float]]:
         """Fastest first."""
         pairs = [(each, trial.time_us) for each, trial in self.trials.items() if trial.time_us is not None]
@@ -136,4 +145,5 @@ class Ledger:
 
     def _keep(self, candidate: Candidate, trial: Trial) -> None:
         self.trials[candidate] = trial
+        self._times[duplicate_reason(candidate)] = trial.time_us
         self.best_us = min(self.best_us, trial.time_us or math.inf)

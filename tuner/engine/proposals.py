@@ -17,10 +17,15 @@ class Proposals:
         self._searches = {
             name: make_search(settings.search, entry.space, seed=settings.seed, bounded=bounded)
             for name, entry in ledger.entries.items()
+            if entry.only is None
         }
         self._turns = deque(sorted(self._searches, key=lambda name: not self._entries[name].variant.baseline))
-        variants = [entry.variant for entry in ledger.entries.values()]
-        self._first = deque(Candidate(each.name, each.default) for each in variants if each.default is not None)
+        self._first = deque(
+            Candidate(name, config)
+            for name, entry in ledger.entries.items()
+            for config in (entry.only if entry.only is not None else [entry.variant.default])
+            if config is not None
+        )
         self._tried = set(ledger.trials)
 
     def ask(self) -> Candidate | None:
@@ -31,7 +36,7 @@ class Proposals:
         return None
 
     def tell(self, candidate: Candidate, time_us: float | None) -> None:
-        if candidate.config in self._entries[candidate.variant].space:
+        if candidate.variant in self._searches and candidate.config in self._entries[candidate.variant].space:
             self._searches[candidate.variant].tell(candidate.config, time_us)
 
     def _next(self) -> Candidate | None:

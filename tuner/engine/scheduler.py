@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,8 +44,8 @@ class Scheduler:
         self._parked: list[tuple[Candidate, Build]] = []
         """Built, and waiting for the end of the vote, or for idle cores to be timed on."""
         self._originals: dict[Hashable, Candidate] = {}
-        self._twins: dict[Candidate, list[Candidate]] = {}
-        """Duplicates that the search is told of once their original has a time."""
+        self._twins: dict[Candidate, list[tuple[Candidate, Build]]] = {}
+        """Duplicates, which are recorded once their original has an outcome."""
         self._fresh: set[Candidate] = set()
         self._asked = 0
         self._deadline = math.inf
@@ -67,9 +68,8 @@ class Scheduler:
 
     def _resume(self) -> None:
         trials = self._ledger.trials
-        times = {duplicate_reason(each): trial.time_us for each, trial in trials.items()}
         for candidate, trial in trials.items():
-            self._proposals.tell(candidate, times.get(trial.reason, trial.time_us))
+            self._proposals.tell(candidate, self._ledger.time_of(trial))
             if trial.status != "duplicate":
                 self._claim(self._kernel_key(candidate), candidate)
                 self._claim(trial.launches or None, candidate)
@@ -99,7 +99,7 @@ class Scheduler:
     def _has_result(self) -> bool:
         """A budget too short for anything still yields a result for each variant, or the first wave's failures."""
         done = {each.variant for each, trial in self._ledger.trials.items() if trial.status in ("ok", "compiled")}
-        wanted = {name for name, entry in self._ledger.entries.items() if entry.space}
+        wanted = {name for name, entry in self._ledger.entries.items() if entry.space and entry.only != []}
         return done >= wanted or len(self._ledger.trials) >= 2 * (len(wanted) + self._lab.compilers)
 
     def _may_ask(self) -> bool:
@@ -172,19 +172,19 @@ class Scheduler:
     def _finish(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
         trial = self._ledger.record(candidate, build, outcome, self._verified_by)
         self._fresh.add(candidate)
-        self._tell(candidate, trial.time_us)
-
-    def _tell(self, candidate: Candidate, time_us: float | None) -> None:
-        self._proposals.tell(candidate, time_us)
-        for twin in self._twins.pop(candidate, []):
-            self._tell(twin, time_us)
+        self._proposals.tell(candidate, self._ledger.time_of(trial))
+        for twin, its_build in self._twins.pop(candidate, []):
+            self._duplicate(twin, its_build, candidate)
 
     def _duplicate(self, candidate: Candidate, build: Build, original: Candidate) -> None:
-        self._ledger.record(candidate, build, Outcome("duplicate", duplicate_reason(original)))
-        if (trial := self._ledger.trials.get(original)) is None:
-            self._twins.setdefault(original, []).append(candidate)
+        trial = self._ledger.trials.get(original)
+        if trial is None:
+            self._twins.setdefault(original, []).append((candidate, build))
+        elif trial.status == "abandoned":
+            self._finish(candidate, build, Outcome("abandoned", trial.reason))
         else:
-            self._tell(candidate, trial.time_us)
+            reason = trial.reason if trial.status == "duplicate" else duplicate_reason(original)
+            self._finish(candidate, replace(build, launches=trial.launches), Outcome("duplicate", reason))
 
     def _retime_graphs(self) -> None:
         """One call that cannot be captured puts the whole workload on eager timing, so that times compare."""

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tuner.errors import TunerError
 from tuner.search import Choice, check_search
+from tuner.space import Config
 
 DEFAULT_TIMEOUT_S = 60.0
+
+Only: TypeAlias = Mapping[str, Sequence[tuple[str, Config]]]
+"""By a workload's name, pairs of a variant's name and a config."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +24,7 @@ class Settings:
     budget: float | None = None
     trials: int | None = None
     timeout: float | None = None
+    only: Only | None = None
 
     def __post_init__(self) -> None:
         check_search(self.search)

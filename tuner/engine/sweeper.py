@@ -24,7 +24,7 @@ from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
 from tuner.op import Op, Variant, Workload
 from tuner.records import Event, Funnel, Skipped, Trial
-from tuner.space import Space
+from tuner.space import Config, Space
 from tuner.space.archs import DEFAULT_ARCH, get_arch
 from tuner.store import Store
 from tuner.store.files import StrPath
@@ -57,6 +57,8 @@ class Sweeper:
                 raise TunerError(f"{op.name} has no {kind}; give at least one")
             if repeated := [name for name, count in Counter(each.name for each in named).items() if count > 1]:
                 raise TunerError(f"{op.name} has two {kind}s named {repeated[0]!r}; give each its own name")
+        if settings.only is not None:
+            self._workloads = [each for each in self._workloads if each.name in settings.only]
         self._arch = None if arch is None else get_arch(arch)
         self._store = None if out is None else Store(out)
         self._ledgers: list[Ledger] = []
@@ -68,6 +70,8 @@ class Sweeper:
 
     def run(self) -> None:
         op = self._op
+        if not self._workloads:
+            return
         parcel, tensors = pack(Program(op.inputs, {each.name: each.fn for each in op.variants}, op.reference))
         with self._store or contextlib.nullcontext(), lease() as pool, _shipped(tensors, pool) as cargo:
             stored = self._store.trials(op=op.name) if self._store else []
@@ -130,10 +134,11 @@ class Sweeper:
         defaults = [Candidate(each.name, each.default) for each, _ in spaces if each.default is not None]
         default = defaults[0] if defaults and op.reference is None else None
         own, shared = sources
-        entries = {
-            each.name: Entry(each, space, own[each.name], context_of(own[each.name], shared, job, machine, default))
-            for each, space in spaces
-        }
+        entries = {}
+        for variant, space in spaces:
+            context = context_of(own[variant.name], shared, job, machine, default)
+            only = self._only(job.workload, variant, space)
+            entries[variant.name] = Entry(variant, space, own[variant.name], context, only)
         ledger = Ledger(op.name, job, machine, entries, self._emit)
         self._ledgers.append(ledger)
         ledger.open(stored, self._settings.timeout_s)
@@ -150,6 +155,12 @@ class Sweeper:
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
             why = counts or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
             lab.say_once(f"{op.name} has no winner on {job.workload.name}: {why}.")
+
+    def _only(self, workload: Workload, variant: Variant, space: Space) -> list[Config] | None:
+        if self._settings.only is None:
+            return None
+        listed = [config for name, config in self._settings.only.get(workload.name, ()) if name == variant.name]
+        return [dict(each) for each in listed if each.keys() == space.parameters.keys() and not space.why(each)]
 
     def _emit(self, event: Event) -> None:
         if self._store is not None and isinstance(event, Trial | Funnel):

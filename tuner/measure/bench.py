@@ -61,7 +61,8 @@ class Bench:
         torch_state.adopt(job.torch_state)
         if self._on_gpu:
             torch.cuda.init()
-            threading.Thread(target=triton_api.start_driver).start()
+            self._driver = threading.Thread(target=triton_api.start_driver)
+            self._driver.start()
             torch.cuda.set_device(job.device)
             triton_api.use_allocator(lambda size: torch.empty(size, dtype=torch.uint8, device=job.device))
             self._stopwatch = timing.Stopwatch()
@@ -137,6 +138,8 @@ class Bench:
         """Verify a config and, if it is right, time it for as long as it may be the best."""
         case = self._case(False)
         expectation = self._expect(case, reference)
+        if self._on_gpu:
+            self._driver.join()
         notify("running")
         try:
             verdict = expectation.check(case.call(candidate))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import math
 import time
 import warnings
@@ -58,11 +59,17 @@ def _one_by_one(subject: Subject, once: Callable[[], float]) -> Look:
     return look
 
 
+@functools.cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """The default stream cannot be captured. There is only one other, as cuBLAS keeps a workspace for each."""
+    return torch.cuda.Stream(device)
+
+
 class Stopwatch:
     """Times calls on the current GPU. Each sample starts from an L2 cache that holds none of their data."""
 
     def __init__(self) -> None:
-        torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be captured.
+        torch.cuda.set_stream(_side_stream(torch.cuda.current_device()))
         self.l2_bytes: int = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         self._evictor = torch.empty(self.l2_bytes // 2, dtype=torch.int32, device="cuda")
         # Graphs share one memory pool, which lasts as long as any of them does.
