@@ -254,7 +254,8 @@ def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
     names -= {*kernel.fn.__code__.co_varnames, *kernel.fn.__code__.co_freevars, kernel.fn.__name__}
     extra = {name: scope[name] for name in sorted(names) if name in scope}
     source = getattr(kernel, "src", None)
-    return _rebuild_kernel, (decorator, kernel.fn, *_source_lines(kernel), source, extra, kernel_options(kernel))
+    place = (kernel.fn.__code__.co_filename, *_source_lines(kernel))
+    return _rebuild_kernel, (decorator, kernel.fn, *place, source, extra, kernel_options(kernel))
 
 
 def _import_kernel(module: str, name: str, depth: int) -> Any:
@@ -264,13 +265,14 @@ def _import_kernel(module: str, name: str, depth: int) -> Any:
 def _rebuild_kernel(
     decorator: str,
     fn: Any,
+    file: str,
     lines: list[str],
     first_line: int,
     source: str | None,
     extra: dict[str, Any],
     options: dict[str, Any],
 ) -> Any:
-    file = fn.__code__.co_filename
+    fn.__code__ = fn.__code__.replace(co_filename=file, co_firstlineno=first_line)  # cloudpickle drops the place.
     text = linecache.getlines(file) + ["\n"] * (first_line + len(lines) - len(linecache.getlines(file)))
     text[first_line - 1 : first_line - 1 + len(lines)] = lines
     linecache.cache[file] = (0, None, text, file)  # With no modification time, it is never reloaded.
