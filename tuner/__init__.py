@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tuner.space import Rejection as Rejection
     from tuner.space import Space as Space
     from tuner.store import load as load
+    from tuner.store.imports import import_file as import_file
     from tuner.tuning import Interrupted as Interrupted
     from tuner.tuning import sweep as sweep
     from tuner.tuning import tune as tune
@@ -26,6 +27,7 @@ _HOMES = {
     "TunerError": "errors",
     "Variant": "op",
     "Workload": "op",
+    "import_file": "store.imports",
     "load": "store",
     "sweep": "tuning",
     "tune": "tuning",

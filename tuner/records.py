@@ -72,6 +72,8 @@ class Trial:
     """Seconds since the epoch."""
     elapsed_s: float | None = None
     """Seconds from the start of the search on its workload to its first outcome."""
+    imported: bool = False
+    """It came from a file, and was neither verified nor timed by a sweep into this store."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import export, rank, space, sweep
+from tuner.cli import export, import_, rank, space, sweep
 from tuner.cli.output import notes_to_stderr, tell
 from tuner.errors import TunerError
 
@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 for command in (space.space, sweep.sweep, rank.rank, export.export):
     app.command()(command)
+app.command("import")(import_.import_)
 
 
 def _print_version(wanted: bool) -> None:

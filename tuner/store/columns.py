@@ -28,6 +28,11 @@ def column_of(parameter: str) -> str:
     return f"param_{parameter}" if _TAKEN.fullmatch(parameter) else parameter
 
 
+def parameter_of(column: str) -> str:
+    """The inverse of `column_of`."""
+    return column.removeprefix("param_") if _TAKEN.fullmatch(column) else column
+
+
 def plain(value: Any) -> Any:
     """The `default` of a JSON encoder: it takes any mapping, and NumPy's scalars and arrays."""
     if isinstance(value, Mapping):

@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tuner.analysis.ranking import GROUP, group_ids
@@ -34,7 +35,17 @@ def latest_rows(ids: Indices, recorded_at: NDArray[np.float64]) -> Indices:
 
 def latest_trials(table: pa.Table) -> pa.Table:
     """The latest record of each trial, in the place of its first."""
-    return _latest_by(table, [*_VARIANT, "context"])
+    return _latest_by(table, [*_VARIANT, "context", "imported"])
+
+
+def news(added: pa.Table, stored: pa.Table) -> pa.Table:
+    """The added rows that differ, in more than their date, from the latest stored record of their trial."""
+    stored = latest_trials(stored.filter(pc.is_in(stored["op"], added["op"].cast(pa.string()).unique())))
+    if not len(stored):
+        return added
+    names = [name for name in tables.SCHEMA.names if name != "recorded_at"]
+    ids = group_ids(pa.concat_tables([stored.select(names), added.select(names)]).to_pandas(), names)
+    return added.filter(~np.isin(ids[len(stored) :], ids[: len(stored)]))
 
 
 def without_repeats(table: pa.Table, funnels: Sequence[Funnel]) -> tuple[pa.Table, NDArray[np.bool_]]:
@@ -45,14 +56,25 @@ def without_repeats(table: pa.Table, funnels: Sequence[Funnel]) -> tuple[pa.Tabl
         # Sweeps with no GPU time the same Torch call once for each arch that they compile for. All of those contexts
         # are current, but they are one measurement.
         marks = pa.array(np.where(stale, np.arange(len(stale)), -1))
-        table = _latest_by(table.append_column("mark", marks), [*_VARIANT, "arch", "mark"])
+        table = _latest_by(table.append_column("mark", marks), [*_VARIANT, "arch", "imported", "mark"])
         table, stale = table.drop_columns("mark"), table["mark"].to_numpy() >= 0
     return table, stale
 
 
 def stale_rows(table: pa.Table, funnels: Sequence[Funnel]) -> NDArray[np.bool_]:
-    """True where a later sweep had another context for the variant, or other options for the workload."""
-    rows = table.select([*_SETTING, "recorded_at"]).to_pandas()
+    """True where a later sweep had another context for the variant, or other options for the workload.
+
+    Imported rows are never stale, and make no other row so.
+    """
+    own = ~table["imported"].to_numpy()
+    stale = np.zeros(len(table), bool)
+    settings = table.select([*_SETTING, "recorded_at"])
+    stale[own] = _superseded(settings if own.all() else settings.filter(own), funnels)
+    return stale
+
+
+def _superseded(table: pa.Table, funnels: Sequence[Funnel]) -> NDArray[np.bool_]:
+    rows = table.to_pandas()
     ids = group_ids(rows, _SETTING)
     last = latest_rows(ids, rows["recorded_at"].to_numpy())
     # From here on there is a row for each setting, of which there are few, oldest first.

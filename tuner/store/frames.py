@@ -16,6 +16,7 @@ from tuner.store import current, tables
 from tuner.store.columns import LEADING, TRAILING, column_of
 
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+_KEYS = [*GROUP, "variant", "status", "time_us", "spread_us", "floor_us", "recorded_at", "imported"]
 _MAY_BE_MISSING = ("smem_bytes", "registers", "spills", "moved_bytes")
 # Long text that whole sweeps share. Other labels are plain strings, because categories outlive a filter and would turn
 # up in users' counts and groups.
@@ -24,7 +25,7 @@ _CATEGORIES = ("options", "context", "source", "torch_version", "triton_version"
 
 def build(table: pa.Table, funnels: Sequence[Funnel]) -> pd.DataFrame:
     table, stale = current.without_repeats(table, funnels)
-    keys = table.select([*GROUP, "variant", "status", "time_us", "spread_us", "floor_us", "recorded_at"]).to_pandas()
+    keys = table.select(_KEYS).to_pandas()
     keys["stale"], keys["config"] = stale, pd.arrays.ArrowExtensionArray(table["config"])
     order, ranks = standings(keys)
     floor_us = _latest_floors(keys)[order]
@@ -46,7 +47,7 @@ def build(table: pa.Table, funnels: Sequence[Funnel]) -> pd.DataFrame:
 
 def _latest_floors(rows: pd.DataFrame) -> NDArray[np.float64]:
     """Each sweep measures the floor again. The current rows of a workload share the latest, so that ratios compare."""
-    ids = group_ids(rows, GROUP)
+    ids = group_ids(rows, [*GROUP, "imported"])
     stale = rows["stale"].to_numpy()
     own = rows["floor_us"].to_numpy()
     known = np.where(stale, np.nan, own)

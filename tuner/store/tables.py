@@ -49,7 +49,7 @@ def from_trials(trials: Sequence[Trial]) -> pa.Table:
     cells["reason"] = [reason.encode(errors="replace") for reason in cells["reason"]]
     table = pa.table(cells, schema=SCHEMA)
     for name in dict.fromkeys(name for config in configs for name in config):
-        table = table.append_column(PARAMETER + name, _parameter_column([config.get(name) for config in configs]))
+        table = table.append_column(PARAMETER + name, parameter_column([config.get(name) for config in configs]))
     return table
 
 
@@ -59,6 +59,11 @@ def to_trials(table: pa.Table) -> list[Trial]:
         Trial(**row | {"config": from_text(row["config"], order), "options": json.loads(row["options"])})
         for row in table.select(SCHEMA.names).to_pylist()
     ]
+
+
+def repeated(trial: Trial, count: int) -> pa.Table:
+    """A table with the same fields in every row, and no parameters."""
+    return from_trials([trial]).select(SCHEMA.names).take(pa.repeat(0, count))
 
 
 def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
@@ -78,7 +83,7 @@ def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(parts) if parts else SCHEMA.empty_table()
 
 
-def _parameter_column(values: list[Any]) -> pa.Array:
+def parameter_column(values: list[Any]) -> pa.Array:
     kinds = set(map(type, values))
     if any(kind.__module__ == "numpy" for kind in kinds):
         values = [plain(value) if hasattr(value, "dtype") else value for value in values]

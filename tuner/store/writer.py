@@ -8,11 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from tuner.errors import TunerError
 from tuner.records import Funnel, Trial
 from tuner.store import files, journal
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Store:
@@ -52,8 +55,18 @@ class Store:
         with self._writing():
             sealing.write(self.folder, files.new_stem(), trials, [])
 
+    def add_table(self, table: pa.Table) -> int:
+        """Seals the rows of a table that the folder does not hold yet, all or none, and returns their number."""
+        from tuner.store import current, parquet, reader
+
+        new = current.news(table, reader.read([self.folder])[0])
+        if len(new):
+            with self._writing():
+                parquet.write(self.folder / f"{files.new_stem()}-{len(new):06}{files.SEALED}", new, [])
+        return len(new)
+
     def trials(self, *, op: str, gpu: str | None = None) -> list[Trial]:
-        """The latest record of each of the op's trials in this folder, whatever its context."""
+        """The latest record of each of the op's trials in this folder, whatever its context. None is imported."""
         if not journal.find([self.folder]) and not files.find([self.folder], files.SEALED, recursive=False):
             return []
         import pyarrow.compute as pc
@@ -61,7 +74,7 @@ class Store:
         from tuner.store import current, reader, tables
 
         table, _ = reader.read([self.folder])
-        table = table.filter(pc.equal(table["op"], op))
+        table = table.filter(pc.and_not(pc.equal(table["op"], op), table["imported"]))
         if gpu is not None:
             table = table.filter(pc.equal(table["gpu"], gpu))
         return tables.to_trials(current.latest_trials(table))
