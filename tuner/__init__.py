@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tuner.analysis.comparison import compare as compare
+    from tuner.analysis.page import report as report
     from tuner.errors import TunerError as TunerError
     from tuner.op import Op as Op
     from tuner.op import Variant as Variant
@@ -27,8 +29,10 @@ _HOMES = {
     "TunerError": "errors",
     "Variant": "op",
     "Workload": "op",
+    "compare": "analysis.comparison",
     "import_file": "store.imports",
     "load": "store",
+    "report": "analysis.page",
     "sweep": "tuning",
     "tune": "tuning",
 }

@@ -1,0 +1,64 @@
+"""The report: one HTML file that holds its data, its script and Plotly, so that it opens offline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+import msgspec
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from tuner.analysis.comparison import Results, current_trials
+from tuner.analysis.page.contents import contents
+from tuner.errors import TunerError
+from tuner.records import Funnel
+from tuner.store import load_funnels
+from tuner.store.files import StrPath, replacing
+
+__all__ = ["report"]
+
+
+def report(results: Results, out: StrPath = "report.html", *, funnels: Sequence[Funnel] | None = None) -> Path:
+    """Write the report on a folder of results or a frame of trials, whole or not at all, and return its path.
+
+    A frame does not know how many configs the rules rejected. `funnels` adds that; see `tuner.store.load_funnels`.
+    """
+    frame = current_trials(results)
+    if frame.empty:
+        raise TunerError("There are no current trials to report on. Run a sweep first.")
+    if funnels is None:
+        funnels = [] if isinstance(results, pd.DataFrame) else load_funnels(results)
+    here = files(__name__)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.policies |= {"json.dumps_function": _strict_json, "json.dumps_kwargs": {}}
+    page = environment.from_string((here / "page.html").read_text("utf-8")).render(
+        data=contents(frame, funnels),
+        style=(here / "page.css").read_text("utf-8"),
+        scripts=[get_plotlyjs(), *((here / name).read_text("utf-8") for name in ("charts.js", "page.js"))],
+    )
+    path = Path(out).expanduser()
+    _write(path, page)
+    return path
+
+
+def _write(path: Path, page: str) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            raise TunerError(f"Cannot write the report to {path}: it is a folder or a device. Name a file.")
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as draft:
+            draft.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise TunerError(
+            f"Cannot write the report to {path}: {error.strerror}. "
+            "Name a file in a folder that can be written and has free space."
+        ) from error
+
+
+def _strict_json(value: object) -> str:
+    """Browsers refuse NaN in JSON, which msgspec writes as null."""
+    return msgspec.json.encode(value).decode()
