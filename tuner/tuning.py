@@ -88,6 +88,24 @@ def tune(
     else with what most configs give. `outputs` names the arguments that are only written, where that is inferred
     wrongly. The caller's tensors are left as they are. The other options are those of `sweep`.
     """
+    op, workload = as_op(
+        fn, space, args, kwargs=kwargs, reference=reference, default=default, outputs=outputs, tolerance=tolerance
+    )
+    return sweep(op, [workload], search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, out=out)
+
+
+def as_op(
+    fn: Callable[..., Any],
+    space: Space | Mapping[str, Sequence[Any]],
+    args: Sequence[Any],
+    *,
+    kwargs: Mapping[str, Any] | None,
+    reference: Callable[..., Any] | None,
+    default: Config | None,
+    outputs: Sequence[int | str] | None,
+    tolerance: float | None,
+) -> tuple[Op, Workload]:
+    """The op and the workload that the arguments of `tune` stand for, checked."""
     space = space if isinstance(space, Space) else Space(space)
     if reason := space.why_empty():
         raise TunerError(reason)
@@ -106,9 +124,7 @@ def tune(
     variant = Variant(function_name(fn), fn, space, None if default is None else dict(default))
     check_default(variant, space)
     written = [outputs] if isinstance(outputs, str | int) else outputs
-    op = Op(variant.name, [variant], arguments, reference, tolerance, written)
-    workloads = [workload_of(fn, arguments)]
-    return sweep(op, workloads, search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, out=out)
+    return Op(variant.name, [variant], arguments, reference, tolerance, written), workload_of(fn, arguments)
 
 
 def _check_call(role: str, fn: Callable[..., Any], arguments: Arguments, config: Config) -> None:

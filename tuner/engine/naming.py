@@ -52,5 +52,23 @@ def _label(value: Any) -> str:
 
 def _option(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return {"dtype": dtype_name(value.dtype), "shape": list(value.shape), "stride": list(value.stride())}
+        option = {"dtype": dtype_name(value.dtype), "shape": list(value.shape), "layout": _layout(value)}
+        return option if value.is_contiguous() else option | {"stride": list(value.stride())}
+    if isinstance(value, tuple | list):
+        return [_option(each) for each in value]
+    if isinstance(value, Mapping):
+        return {str(key): _option(each) for key, each in value.items()}
     return value if type(value) in (bool, int, str) else _label(value)
+
+
+def _layout(tensor: torch.Tensor) -> str:
+    """What a tensor's strides and address say apart from its size, so that a config never crosses to another layout."""
+    misalignment = f" +{tensor.data_ptr() % 16}" if tensor.data_ptr() % 16 else ""
+    if tensor.is_contiguous():
+        return "contiguous" + misalignment
+    axes, dense = [], 1
+    for axis in sorted(reversed(range(tensor.dim())), key=tensor.stride):
+        stride = tensor.stride(axis)
+        axes.append(f"{axis}{'' if stride == dense else ' strided' if stride else ' broadcast'}")
+        dense = stride * tensor.size(axis) or dense
+    return f"axes {', '.join(reversed(axes))}{misalignment}"
