@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tuner.analysis.comparison import compare as compare
     from tuner.analysis.page import report as report
+    from tuner.applying.applied import apply as apply
+    from tuner.applying.calls import tuned as tuned
+    from tuner.applying.choosing import lookup as lookup
+    from tuner.checking import check as check
     from tuner.errors import TunerError as TunerError
     from tuner.op import Op as Op
     from tuner.op import Variant as Variant
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
     from tuner.tuning import sweep as sweep
     from tuner.tuning import tune as tune
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "Interrupted": "tuning",
     "Op": "op",
@@ -29,12 +35,16 @@ _HOMES = {
     "TunerError": "errors",
     "Variant": "op",
     "Workload": "op",
+    "apply": "applying.applied",
+    "check": "checking",
     "compare": "analysis.comparison",
     "import_file": "store.imports",
     "load": "store",
+    "lookup": "applying.choosing",
     "report": "analysis.page",
     "sweep": "tuning",
     "tune": "tuning",
+    "tuned": "applying.calls",
 }
 __all__ = list(_HOMES)
 

@@ -42,7 +42,7 @@ def test_the_file_holds_the_verified_current_winner(tmp_path):
     file = exported(tmp_path, [*OTHERS, BEST])
     fields = "op workload options variant gpu arch config time_us spread_us floor_us timing reference baseline source"
     winner = {name: getattr(BEST, name) for name in [*fields.split(), "torch_version", "triton_version"]}
-    assert file == {"format": "tile-tuner-winners", "version": 1, "winners": [winner | {"rank": 1}]}
+    assert file == {"format": "tile-tuner-winners", "version": 1, "winners": [winner | {"rank": 1, "imported": False}]}
     assert repr(file["winners"][0]["config"]) == repr(BEST.config)
 
 

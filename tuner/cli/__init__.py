@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli import compare, export, import_, rank, report, space, sweep
+from tuner import __version__
+from tuner.cli import check, compare, export, import_, rank, report, space, sweep
 from tuner.cli.output import notes_to_stderr, tell
 from tuner.errors import TunerError
 
-VERSION = "0.1.0"  # A checkout runs without being installed, so there may be no package metadata to ask.
 EXIT_MISTAKE = 2
 
 app = typer.Typer(
@@ -24,12 +24,13 @@ app = typer.Typer(
 )
 for command in (space.space, sweep.sweep, rank.rank, export.export, compare.compare, report.report):
     app.command()(command)
+app.command()(check.check)
 app.command("import")(import_.import_)
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"tile-tuner {VERSION}")
+        print(f"tile-tuner {__version__}")
         raise typer.Exit
 
 

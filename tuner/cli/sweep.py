@@ -13,6 +13,7 @@ from tuner.cli.options import FileOrName, Json
 
 if TYPE_CHECKING:
     from tuner.cli.tally import Tally
+    from tuner.engine.settings import Only
     from tuner.space.sweep_file import Settings
     from tuner.space.sweep_jobs import Job
 
@@ -37,6 +38,10 @@ def sweep(
         str | None, typer.Option("--arch", metavar="ARCH", help="What to compile for.  [default: the GPU's, or sm90]")
     ] = None,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For compiling or running one config.")] = None,
+    winners: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="STORE_OR_EXPORT", help="Time just the winners that any gpu has there; may be repeated."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Compile, verify and time configs, and show the winners.
@@ -49,6 +54,7 @@ def sweep(
 
     warm_up()  # The workers import torch while this process reads the file.
 
+    from tuner.cli.known_winners import tell_left_out, winners_for
     from tuner.cli.source import arch_option, read_source
     from tuner.cli.tally import Tally
     from tuner.search import check_search
@@ -65,7 +71,14 @@ def sweep(
     }
     source = read_source(file_or_name, target)
     jobs = source.jobs_to_sweep(target)
-    settings = replace(source.settings, **{key: value for key, value in options.items() if value is not None})
+    settings = source.settings
+    listed: list[Only | None] = [None] * len(jobs)
+    if winners:
+        found = [(job, only) for job, only in zip(jobs, winners_for(jobs, winners), strict=True) if only]
+        jobs = [replace(job, workloads=[each for each in job.workloads if each.name in only]) for job, only in found]
+        listed = [only for _, only in found]
+        settings = replace(settings, budget=None, trials=None)  # The file's limits are those of a search.
+    settings = replace(settings, **{key: value for key, value in options.items() if value is not None})
     if settings.search is not None:
         with mistakes_at(str(source.path) if search is None else "--search"):
             check_search(settings.search)
@@ -74,9 +87,12 @@ def sweep(
     tallies = [Tally(job.op.name, [workload.name for workload in job.workloads]) for job in jobs]
     interrupted = False
     try:
-        _run(jobs, tallies, settings, arch=None if arch is None else target.name, out=out, started=started)
+        _run(jobs, listed, tallies, settings, arch=None if arch is None else target.name, out=out, started=started)
     except KeyboardInterrupt:
         interrupted = True
+    else:
+        for tally, only in zip(tallies, listed, strict=True):
+            tell_left_out(tally, only or {})
 
     from tuner.cli.summary import show_summary
 
@@ -88,14 +104,21 @@ def sweep(
 
 
 def _run(
-    jobs: list[Job], tallies: list[Tally], settings: Settings, *, arch: str | None, out: Path, started: float
+    jobs: list[Job],
+    listed: list[Only | None],
+    tallies: list[Tally],
+    settings: Settings,
+    *,
+    arch: str | None,
+    out: Path,
+    started: float,
 ) -> None:
     """Each job gets the share of the remaining budget that it has of the remaining workloads."""
     from tuner import tuning
     from tuner.cli.progress import Progress
 
     workloads_left = sum(len(job.workloads) for job in jobs)
-    for job, tally in zip(jobs, tallies, strict=True):
+    for job, only, tally in zip(jobs, listed, tallies, strict=True):
         share = None
         if settings.budget is not None:
             seconds_left = settings.budget - (time.monotonic() - started)
@@ -112,6 +135,7 @@ def _run(
                 budget=share,
                 trials=settings.trials,
                 timeout=settings.timeout,
+                only=only,
                 out=out,
                 progress=progress,
             )

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from tuner.errors import TunerError
 from tuner.op import Op
+from tuner.space.values import suggest
 
 OP_NAMES = ("pooling", "scale_factors")
 
@@ -12,7 +13,7 @@ OP_NAMES = ("pooling", "scale_factors")
 def get_op(name: str) -> Op:
     """Look a built-in op up by the name that it has in the `op` column."""
     if name not in OP_NAMES:
-        raise TunerError(f"unknown op {name!r}; choose one of {', '.join(OP_NAMES)}")
+        raise TunerError(f"unknown op {name!r}; {suggest(name, OP_NAMES)}")
     op: Op = import_module(f"{__name__}.{name}").OP
     return op
 

@@ -1,13 +1,13 @@
 """Checks the keys and values that a user wrote against a typed description of them."""
 
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
 
 from tuner.errors import TunerError
+from tuner.space.values import suggest
 
 Positive = Annotated[int, Meta(gt=0, description="a whole number above 0")]
 NonNegative = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]
@@ -23,9 +23,7 @@ def check_keys(table: object, known: Collection[str], place: str) -> dict[str, A
     entries = {key: value for key, value in table.items() if not key.startswith("_")}
     for key in entries:
         if key not in known:
-            close = get_close_matches(key, known, n=1)
-            fix = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-            raise TunerError(f"{place}: unknown key {key!r}; {fix}")
+            raise TunerError(f"{place}: unknown key {key!r}; {suggest(key, known)}")
     return entries
 
 

@@ -1,0 +1,1 @@
+"""Puts exported winners to work. Only `calls`, which runs the user's code, loads torch."""

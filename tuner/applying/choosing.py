@@ -1,0 +1,179 @@
+"""Chooses a config for a workload and a gpu from the applied winners."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+from tuner.applying import applied
+from tuner.errors import TunerError
+from tuner.op import Op, Workload
+from tuner.space import Config, Space
+from tuner.space.archs import ARCHS, DEFAULT_ARCH, Arch, get_arch
+from tuner.winners import Winner
+
+Match: TypeAlias = Literal["exact", "nearest", "arch", "default"]
+
+_MOST_WARNINGS = 20
+"""For one op. A server may meet a new shape with every request."""
+
+_log = logging.getLogger("tuner")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to run, and how it was found."""
+
+    variant: str
+    config: Config
+    match: Match
+    winner: Winner | None = None
+    """Where the config comes from. None for a default."""
+
+
+class Judge:
+    """What an op's code and rules say of configs, for one workload and arch."""
+
+    def __init__(self, op: Op, workload: Workload, arch: Arch) -> None:
+        self._op = op
+        self._rejection = op.why and op.why(workload, arch)
+        self.spaces: dict[str, Space] = {
+            each.name: space
+            for each in op.variants
+            if not self._rejection and (space := each.space_for(workload, arch)) is not None
+        }
+
+    def why_missing(self, variant: str, config: Config) -> str | None:
+        """Why the op has no such config any more."""
+        if all(each.name != variant for each in self._op.variants):
+            return f"{self._op.name} has no variant {variant!r}"
+        if variant in self.spaces and config.keys() != (parameters := self.spaces[variant].parameters).keys():
+            return f"it sets {', '.join(config) or 'nothing'}, but {variant} takes {', '.join(parameters) or 'nothing'}"
+        return None
+
+    def why_not(self, variant: str, config: Config) -> str | None:
+        """Why a config must not be run. Its values need not be listed in the space."""
+        if missing := self.why_missing(variant, config):
+            return missing
+        if not self._rejection and variant not in self.spaces:
+            return f"{variant} does not apply to this workload"
+        rejection = self._rejection or self.spaces[variant].why(config)
+        return f"it fails the rule {rejection.rule!r}: {rejection.reason}" if rejection else None
+
+    def default(self) -> Choice | None:
+        """The first default config that passes the rules, or else a variant with no parameters, the baseline first."""
+        pairs = [(each.name, each.default) for each in self._op.variants if each.default is not None]
+        pairs += [(each.name, {}) for each in sorted(self._op.variants, key=lambda each: not each.baseline)]
+        return next((Choice(name, dict(each), "default") for name, each in pairs if not self.why_not(name, each)), None)
+
+
+def lookup(
+    op: Op | str,
+    workload: Workload | Mapping[str, Any],
+    *,
+    gpu: str,
+    arch: Arch | str | None = None,
+    nearest: bool = True,
+) -> Choice | None:
+    """The applied config for a workload, or for its options, on the gpu of exactly this name.
+
+    In order: this workload on this gpu; the nearest one whose config passes the rules; the same two on another gpu of
+    the arch; the op's default. None if there is not even that. An op given by name has no rules and no default. `arch`
+    defaults to that of the gpu's winners. With `nearest=False`, no config of another workload is taken.
+    """
+    winners = applied.state.winners()
+    if isinstance(arch, str):
+        arch = arch_named(arch) if arch == "cpu" or any(each.arch == arch for each in winners) else get_arch(arch)
+    elif arch is None:
+        arch = arch_named(next((each.arch for each in winners if each.gpu == gpu), ""))
+    name = op if isinstance(op, str) else op.name
+    workload = as_workload(workload)
+    judge = None
+    if isinstance(op, Op):
+        workload = _concrete(op, workload, for_rules(arch))
+        judge = Judge(op, workload, for_rules(arch))
+
+    winners = [each for each in winners if each.op == name]
+    choice, passed_over = None, ""
+    for match, winner in _candidates(winners, workload, gpu, arch.name, nearest):
+        reason = judge and judge.why_not(winner.variant, winner.config)
+        if not reason:
+            choice = Choice(winner.variant, dict(winner.config), match, winner)
+            break
+        passed_over = passed_over or f" The winner of {winner.workload} on {winner.gpu} was passed over: {reason}."
+    choice = choice or (judge.default() if judge else None)
+    if passed_over or choice is None or choice.match != "exact":
+        message = f"{name}, {workload.name} on {gpu}: {_outcome(choice, winners)}.{passed_over}"
+        say_once(name, (message, json.dumps(dict(workload.options), sort_keys=True, default=repr)), message)
+    return choice
+
+
+def as_workload(workload: Workload | Mapping[str, Any]) -> Workload:
+    if isinstance(workload, Workload):
+        return workload
+    if not isinstance(workload, Mapping):
+        raise TunerError(f"workload is {workload!r}; pass a tuner.Workload or a dict of its options")
+    return Workload(",".join(f"{key}={value}" for key, value in workload.items()) or "default", workload)
+
+
+def arch_named(name: str) -> Arch:
+    """The arch that a file names. One that is not listed has the default one's limits."""
+    return ARCHS.get(name) or replace(ARCHS[DEFAULT_ARCH], name=name)
+
+
+def for_rules(arch: Arch) -> Arch:
+    """As in a sweep, rules see the default arch where there is no GPU."""
+    return ARCHS[DEFAULT_ARCH] if arch.name in ("cpu", "") else arch
+
+
+def say_once(op: str, key: Hashable, message: str) -> None:
+    state = applied.state
+    if key in state.said or state.said_about[op] > _MOST_WARNINGS:
+        return
+    state.said.add(key)
+    state.said_about[op] += 1
+    _log.warning("%s", message if state.said_about[op] <= _MOST_WARNINGS else f"{op}: no more fall-backs are logged.")
+
+
+def _concrete(op: Op, workload: Workload, arch: Arch) -> Workload:
+    every = op.concrete([workload])
+    meant = every if len(every) == 1 else [each for each in every if not (op.why and op.why(each, arch))]
+    if len(meant) != 1:
+        names = ", ".join(each.name for each in meant) or "nothing"
+        raise TunerError(
+            f"{op.name} workload {workload.name!r} stands for {names} on {arch.name}; give the options of one workload"
+        )
+    return meant[0]
+
+
+def _candidates(
+    winners: Sequence[Winner], workload: Workload, gpu: str, arch: str, nearest: bool
+) -> Iterator[tuple[Match, Winner]]:
+    here = [each for each in winners if each.gpu == gpu]
+    related = [each for each in winners if each.gpu != gpu and arch and each.arch == arch]
+    tiers: list[tuple[list[Winner], Match, Match]] = [(here, "exact", "nearest"), (related, "arch", "arch")]
+    for tier, same, near in tiers:
+        yield from ((same, each) for each in tier if each.is_for(workload))
+        if nearest and tier:
+            yield from ((near, each) for each in _nearest_first(tier, workload))
+
+
+def _nearest_first(winners: Sequence[Winner], workload: Workload) -> list[Winner]:
+    from tuner.analysis.nearness import distance
+
+    pairs = [(distance(each.options, workload.options), each) for each in winners]
+    return [each for far, each in sorted(pairs, key=lambda pair: pair[0]) if 0 < far < math.inf]
+
+
+def _outcome(choice: Choice | None, winners: Sequence[Winner]) -> str:
+    if choice is not None and choice.winner is not None:
+        if choice.match == "exact":
+            return "using its next applied config"
+        return f"no winner of its own, so using that of {choice.winner.workload} on {choice.winner.gpu}"
+    gpus = ", ".join(dict.fromkeys(each.gpu for each in winners))
+    cause = f"none of the winners applied for {gpus} fits" if winners else "no winner of this op is applied"
+    return f"{cause}, so using the default" if choice else cause

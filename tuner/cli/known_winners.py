@@ -1,0 +1,58 @@
+"""What `tuner sweep --winners` names: the winners that any gpu has for a file's workloads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner.cli.output import config_text, tell
+from tuner.cli.tally import Tally
+from tuner.engine.settings import Only
+from tuner.errors import TunerError
+from tuner.measure.job import Candidate
+from tuner.space.sweep_jobs import Job
+from tuner.winners import Winner, read
+
+
+def winners_for(jobs: Sequence[Job], paths: Sequence[Path]) -> list[Only]:
+    """For each job, what `tuner.sweep` takes as `only`."""
+    winners = [winner for path in paths for winner in _winners_in(path)]
+    listed = [_only(job, winners) for job in jobs]
+    if not any(listed):
+        wanted = ", ".join(f"{job.op.name} {workload.name}" for job in jobs for workload in job.workloads)
+        raise TunerError(
+            f"--winners: {', '.join(map(str, paths))} has no winner for any of {wanted}; "
+            "name the results of a sweep of these workloads"
+        )
+    return listed
+
+
+def tell_left_out(tally: Tally, only: Only) -> None:
+    tried = [(trial.workload, trial.variant, trial.config) for trial in tally.trials()]
+    for workload, pairs in only.items():
+        for variant, config in pairs:
+            if (workload, variant, config) not in tried:
+                tell(
+                    f"note: {tally.op} {workload}: {variant} {config_text(config)} was not tried; "
+                    "the file's variants, rules or limits leave it out here"
+                )
+
+
+def _winners_in(path: Path) -> list[Winner]:
+    if not path.expanduser().is_dir():
+        return read(path)
+    from tuner.analysis import rank
+    from tuner.export.json import from_frame
+    from tuner.store import load
+
+    return from_frame(rank(load(path), top=1))
+
+
+def _only(job: Job, winners: Sequence[Winner]) -> Only:
+    only = {}
+    for workload in job.workloads:
+        found = [each for each in winners if each.op == job.op.name and each.is_for(workload)]
+        distinct = dict.fromkeys(Candidate(each.variant, each.config) for each in found)
+        if distinct:
+            only[workload.name] = [(each.variant, each.config) for each in distinct]
+    return only
