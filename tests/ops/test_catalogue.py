@@ -7,7 +7,7 @@ import tuner
 
 
 def test_ops_are_found_by_name_and_as_attributes():
-    assert [tuner.ops.get_op(name).name for name in tuner.ops.OP_NAMES] == ["pooling", "scale_factors"]
+    assert [tuner.ops.get_op(name).name for name in tuner.ops.OP_NAMES] == ["pooling", "scale_factors", "gemm"]
     assert tuner.ops.pooling.OP is tuner.ops.get_op("pooling")
     with pytest.raises(tuner.TunerError, match="unknown op 'pool'; did you mean 'pooling'"):
         tuner.ops.get_op("pool")

@@ -7,7 +7,7 @@ from tuner.errors import TunerError
 from tuner.op import Op
 from tuner.space.values import suggest
 
-OP_NAMES = ("pooling", "scale_factors")
+OP_NAMES = ("pooling", "scale_factors", "gemm")
 
 
 def get_op(name: str) -> Op:
