@@ -41,8 +41,10 @@ def winners(frame: pd.DataFrame) -> pd.DataFrame:
     """The best row of each workload and gpu, with the best baseline's time and the speedup over it."""
     best = rank(frame, top=1)
     baselines = rank(frame[frame["baseline"].to_numpy(bool)])
-    fastest = baselines.groupby(GROUP, observed=True, as_index=False).agg(baseline_us=("time_us", "min"))
-    baseline_us = best[GROUP].merge(fastest, how="left", on=GROUP)["baseline_us"]
+    # An imported time is never the yardstick for one of ours, nor the other way round.
+    key = [*GROUP, "imported"] if "imported" in frame else GROUP
+    fastest = baselines.groupby(key, observed=True, as_index=False).agg(baseline_us=("time_us", "min"))
+    baseline_us = best[key].merge(fastest, how="left", on=key)["baseline_us"]
     return best.assign(baseline_us=baseline_us, speedup=baseline_us / best["time_us"])
 
 

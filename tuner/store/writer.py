@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,8 @@ from tuner.store import files, journal
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_log = logging.getLogger(__name__)
 
 
 class Store:
@@ -57,9 +60,14 @@ class Store:
 
     def add_table(self, table: pa.Table) -> int:
         """Seals the rows of a table that the folder does not hold yet, all or none, and returns their number."""
-        from tuner.store import current, parquet, reader
+        from tuner.store import current, parquet, reader, tables
 
-        new = current.news(table, reader.read([self.folder])[0])
+        stored, _ = reader.read([self.folder])
+        known = tables.parameters(stored)
+        for name in tables.parameters(table):
+            if name not in known and (alike := [each for each in known if each.lower() == name.lower()]):
+                _log.warning("%s has a parameter %r, which %r does not match.", self.folder, alike[0], name)
+        new = current.news(table, stored)
         if len(new):
             with self._writing():
                 parquet.write(self.folder / f"{files.new_stem()}-{len(new):06}{files.SEALED}", new, [])

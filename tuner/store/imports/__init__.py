@@ -87,7 +87,7 @@ def _table(path: Path, given: dict[str, str | None], unit: str | None, ignore: S
         if value is not None and not value.strip():
             raise TunerError(f"--{name} is {value!r}. Give a name, or leave the option out.")
     text = _text(path)
-    if not text.lstrip().startswith(("{", "[")):
+    if ".json" not in path.suffixes and not text.lstrip().startswith(("{", "[")):
         table = csv.read(text, str(path), unit, ignore)
     elif ignore:
         raise TunerError(f"{path} is JSON and lists its parameters itself. Leave out --ignore, which is for CSV.")

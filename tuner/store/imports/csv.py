@@ -23,7 +23,8 @@ _TIME = re.compile(f"(?:(?:kernel|mean|median|avg|run)_)?(?:time|runtime|latency
 _COMPILE = re.compile(f"(?:compile|compilation)(?:_time)?{_UNIT}")
 _FIELDS = (*LEADING, "status", "reason", "spread_us", "smem_bytes", "registers", "spills")
 """The columns that are not parameters in any table. A table of ours has all those of a frame."""
-_OURS = {"op", "workload", "variant", "gpu", "status", "options", "config"}
+_OURS = {"op", "workload", "variant", "gpu", "status", "time_us"}
+_REMARK = re.compile("(note|comment|remark)s?|timestamp|date")
 _NOT_CARRIED = ("context", "launches", "recorded_at", "imported")
 _NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "inf", "infinity"}
 _FLAGS = {"true": True, "false": False}
@@ -40,9 +41,10 @@ def read(text: str, file: str, unit: str | None, ignore: Sequence[str]) -> pa.Ta
             "Name that column with its unit, such as time_us or time_ms."
         )
     columns = _without(found.columns, ignore, file)
-    ours = {_key(column.name) for column in columns} >= _OURS
+    keys = {_key(column.name) for column in columns}
+    ours = keys >= _OURS and not keys.isdisjoint(["options", "config"])
     if ours:
-        columns = _current(columns, file)
+        _refuse_stale(columns)
     fields, times, compiles, parameters = _sorted(columns, ours, file)
     if len(times) != 1:
         raise TunerError(
@@ -55,7 +57,7 @@ def read(text: str, file: str, unit: str | None, ignore: Sequence[str]) -> pa.Ta
     cells |= _outcomes(times[0], _size_us(times[0], _TIME, unit), mark, cells)
     for column in compiles[:1]:
         cells["compile_s"] = pc.multiply(_numbers(column, mark), _size_us(column, _COMPILE, unit) / 1e6)
-    cells |= _exact_configs(fields["config"], parameters) if ours else _configs(parameters, mark, file)
+    cells |= _exact_configs(fields["config"], parameters) if "config" in fields else _configs(parameters, mark, file)
 
     blank = tables.repeated(BLANK, len(times[0].codes))
     table = pa.table({name: cells.pop(name, blank[name]) for name in tables.SCHEMA.names}).cast(tables.SCHEMA)
@@ -77,12 +79,11 @@ def _without(columns: list[Column], ignore: Sequence[str], file: str) -> list[Co
     return [column for column in columns if column.name not in ignore]
 
 
-def _current(columns: list[Column], file: str) -> list[Column]:
+def _refuse_stale(columns: list[Column]) -> None:
     """Imported rows are never stale, so a stale row of a saved frame would come back as a result."""
     for column in columns:
         if _key(column.name) == "stale" and (text := next((t for t in column.texts if _FLAGS.get(t.lower())), None)):
             raise TunerError(f"{column.place(text)}: the trial is stale. Remove such rows, as `tuner export` does.")
-    return columns
 
 
 def _sorted(
@@ -104,7 +105,7 @@ def _sorted(
         elif (match := _COMPILE.fullmatch(key)) and match.group() not in ("compile", "compilation"):
             compiles.append(column)
             continue
-        elif not ours and key not in _FIELDS:
+        elif not ours and key not in _FIELDS and not _REMARK.fullmatch(key):
             home, name = parameters, column.name
         # Another tool's spread need not be ours, so it must not make ties.
         elif key in tables.SCHEMA.names and key not in _NOT_CARRIED and (ours or key != "spread_us"):
@@ -235,6 +236,8 @@ def _values(column: Column, mark: str) -> list[Any]:
     # Where every cell is like 64,128 they are pairs. Beside 512, the cell 1,024 is a number.
     if mark == "." and all("," in text for text in numbers):
         numbers = {}
+    if numbers and (odd := next((text for text in column.texts if text and text not in numbers), None)):
+        _log.warning("%s: %r is kept as text, though other cells are numbers.", column.place(odd), odd)
     whole = all(value.is_integer() for value in numbers.values())
 
     def value_of(text: str) -> Any:
