@@ -1,31 +1,115 @@
-"""Hands the winners to the code that runs them. A format is a module with `render(winners) -> str`."""
+"""Hands results to the code and the tools that use them. A format is a module with `render(rows) -> str`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from tuner.analysis import rank
+from tuner.analysis.portfolio import Portfolio, portfolios
+from tuner.analysis.ranking import GROUP, standings
 from tuner.errors import TunerError
-from tuner.export import json
-from tuner.store.files import StrPath, replacing
+from tuner.export import ck, csv, files, history, json, kernel_tuner, python, t4
+from tuner.store.files import StrPath
 
-__all__ = ["FORMATS", "export"]
-
-FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {"json": json.render}
+__all__ = ["FORMATS", "Exported", "export"]
 
 
-def export(frame: pd.DataFrame, format: str, out: StrPath, *, top: int = 1) -> pd.DataFrame:
-    """Writes the `top` best trials of each workload and gpu to `out`, whole or not at all, and returns those rows."""
+@dataclass(frozen=True)
+class Format:
+    render: Callable[[pd.DataFrame], str]
+    all_trials: bool = False
+    """Unless `top` is given, it holds failures and losers as well."""
+    one_workload: bool = False
+    """A file can hold only one workload on one gpu."""
+    usable: Callable[[pd.DataFrame], pd.DataFrame] = lambda frame: frame
+    """The rows that it can express."""
+    needs: str = "a config that was timed"
+    """What `usable` looks for."""
+
+
+def _optuna(trials: pd.DataFrame) -> str:
+    """Only this format waits for Optuna to load."""
+    from tuner.export.optuna import render
+
+    return render(trials)
+
+
+FORMATS = {
+    "json": Format(json.render),
+    "python": Format(python.render, usable=python.usable, needs=python.NEEDS),
+    "csv": Format(csv.render, all_trials=True),
+    "ck": Format(ck.render, one_workload=True, usable=ck.usable, needs=ck.NEEDS),
+    "t4": Format(t4.render, all_trials=True, one_workload=True, usable=history.usable),
+    "kernel-tuner": Format(kernel_tuner.render, all_trials=True, one_workload=True, usable=history.usable),
+    "optuna": Format(_optuna, all_trials=True, usable=history.usable),
+}
+
+
+@dataclass(frozen=True)
+class Exported:
+    files: list[Path]
+    trials: pd.DataFrame
+    """The rows that the files hold."""
+    portfolios: list[Portfolio]
+
+
+def export(
+    frame: pd.DataFrame, format: str, out: StrPath, *, top: int | None = None, portfolio: int | None = None
+) -> Exported:
+    """Writes the frame's results to `out`, whole or not at all.
+
+    `top` keeps that many of the best trials of each workload and gpu. Without it a format holds the winners, or all
+    current trials. `portfolio` keeps only that many configs for each op and gpu: those that together lose least.
+    """
     if format not in FORMATS:
         raise TunerError(f"There is no export format {format!r}. Choose from: {', '.join(FORMATS)}.")
-    winners = rank(frame, top)
-    if winners.empty:
+    kind = FORMATS[format]
+    if rank(frame, 1).empty:
         raise TunerError(f"There is no winner to export: {_describe(frame)}. Run a sweep that times a correct config.")
-    _write(Path(out).expanduser(), FORMATS[format](winners))
-    return winners
+    rows = kind.usable(frame)
+    lists = [] if portfolio is None else portfolios(rows, portfolio)
+    if portfolio is not None:
+        if not lists and not rows.empty:
+            raise TunerError("There is no portfolio to export: only Torch calls were timed. Leave out --portfolio.")
+        rows = pd.concat([each.trials for each in lists]) if lists else rows
+    top = top if top is not None else portfolio or (None if kind.all_trials else 1)
+    rows = _current(rows) if top is None else rank(rows, top)
+    if rows["rank"].isna().all():
+        raise TunerError(
+            f"There is no winner to export as {format}, which needs {kind.needs}. "
+            "Choose another format, or other trials."
+        )
+    texts = {path: kind.render(part) for path, part in _parts(rows, Path(out).expanduser(), format).items()}
+    files.write(texts)
+    return Exported(list(texts), rows, lists)
+
+
+def _current(frame: pd.DataFrame) -> pd.DataFrame:
+    """All rows that are not stale, ranked afresh."""
+    frame = frame[~frame["stale"]]
+    order, ranks = standings(frame)
+    return frame.take(order).reset_index(drop=True).assign(rank=ranks)
+
+
+def _parts(rows: pd.DataFrame, out: Path, format: str) -> dict[Path, pd.DataFrame]:
+    """The rows of each file."""
+    if not FORMATS[format].one_workload:
+        return {out: rows}
+    parts = {out / files.name_for(list(map(str, key))): part for key, part in rows.groupby(GROUP, sort=False)}
+    if out.is_dir():
+        return parts
+    if len(parts) == 1:
+        return {out: rows}
+    if out.suffix or out.exists():
+        raise TunerError(
+            f"Cannot export to {out}: a {format} file holds one workload on one gpu, and there are {len(parts)}. "
+            "Choose one with --op, --workload and --gpu, or name a folder to get a file for each."
+        )
+    return parts
 
 
 def _describe(frame: pd.DataFrame) -> str:
@@ -33,18 +117,3 @@ def _describe(frame: pd.DataFrame) -> str:
         return "there are no trials"
     counts = frame["status"].astype(str).mask(frame["stale"], "stale").value_counts()
     return "no trial is both ok and current (" + ", ".join(f"{n} {status}" for status, n in counts.items()) + ")"
-
-
-def _write(out: Path, text: str) -> None:
-    try:
-        if out.exists() and not out.is_file():
-            raise TunerError(f"Cannot export to {out}: it is a folder or a device. Name a file.")
-        # A link stays a link, and what it points to is replaced.
-        target = out.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as draft:
-            draft.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise TunerError(
-            f"Cannot export to {out}: {error.strerror}. Name a file in a folder that can be written and has free space."
-        ) from error

@@ -1,0 +1,39 @@
+"""Puts exported text in place, whole or not at all."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from tuner.errors import TunerError
+from tuner.store.files import replacing
+
+_LONGEST_PART = 48
+
+
+def name_for(names: Sequence[str]) -> str:
+    """A file name that is safe anywhere. The digest tells apart names that are equal once they are made safe."""
+    parts = [re.sub(r"[^A-Za-z0-9]+", "_", name)[:_LONGEST_PART].strip("_") for name in names]
+    digest = hashlib.sha256(json.dumps(list(names)).encode()).hexdigest()[:8]
+    return "-".join([*filter(None, parts), digest]) + ".json"
+
+
+def write(texts: Mapping[Path, str]) -> None:
+    """No file is replaced until all are written."""
+    try:
+        with ExitStack() as drafts:
+            for out, text in texts.items():
+                if out.exists() and not out.is_file():
+                    raise TunerError(f"Cannot export to {out}: it is a folder or a device. Name a file.")
+                # A link stays a link, and what it points to is replaced.
+                target = out.resolve()
+                target.parent.mkdir(parents=True, exist_ok=True)
+                drafts.enter_context(replacing(target)).write_text(text, encoding="utf-8", newline="")
+    except OSError as error:
+        raise TunerError(
+            f"Cannot export to {out}: {error.strerror}. Name a file in a folder that can be written and has free space."
+        ) from error

@@ -1,0 +1,80 @@
+"""What T4, Kernel Tuner and Optuna share: each sees the trials of a workload as points in one space."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+
+from tuner.analysis.ranking import GROUP
+from tuner.errors import TunerError
+from tuner.store.columns import LEADING, TRAILING, from_text, parameter_of
+
+_UNJUDGED = ("duplicate", "abandoned", "compiled")
+
+
+@dataclass(frozen=True)
+class Point:
+    config: dict[str, Any]
+    """With the variant as one more parameter, where there are several."""
+    status: str
+    reason: str
+    time_us: float | None
+    """None unless it is ok."""
+    compile_ms: float
+    recorded_at: datetime
+
+
+def usable(frame: pd.DataFrame) -> pd.DataFrame:
+    """The trials that were timed or that failed. A point has one outcome, and ours goes before an imported one."""
+    judged = frame[~frame["status"].isin(_UNJUDGED) & ~frame["stale"]].reset_index(drop=True)
+    if judged["imported"].nunique() > 1:
+        judged = judged.sort_values("imported", kind="stable").drop_duplicates([*GROUP, "variant", "config"])
+    return judged.sort_index()
+
+
+def origin(trials: pd.DataFrame) -> dict[str, Any]:
+    """What `tuner import` needs to give one workload's trials their names back."""
+    first = trials.iloc[0]
+    variant = first["variant"] if trials["variant"].nunique() == 1 else None
+    return {name: first[name] for name in LEADING} | {"variant": variant, "options": json.loads(first["options"])}
+
+
+def points(trials: pd.DataFrame, reserved: Collection[str] = ()) -> list[Point]:
+    """One workload's trials, in the order in which they ended. No parameter may have a `reserved` name."""
+    several = trials["variant"].nunique() > 1
+    order = [parameter_of(name) for name in trials.columns if name not in (*LEADING, *TRAILING)]
+    columns = ["variant", "config", "status", "reason", "time_us", "compile_s", "recorded_at"]
+    rows = trials[columns].fillna({"compile_s": 0.0}).sort_values("recorded_at", kind="stable")
+    found = []
+    for variant, text, status, reason, time_us, compile_s, recorded_at in rows.itertuples(index=False):
+        config = from_text(text, order)
+        if taken := [name for name in config if name in reserved or (several and name == "variant")]:
+            raise TunerError(
+                f"The parameter {taken[0]!r} of {variant!r} has a name that this format needs for itself. "
+                "Rename the parameter, or export as csv."
+            )
+        found.append(
+            Point(
+                config={"variant": variant} | config if several else config,
+                status=status,
+                reason=reason,
+                time_us=time_us if status == "ok" else None,
+                compile_ms=compile_s * 1e3,
+                recorded_at=datetime.fromtimestamp(recorded_at, UTC),
+            )
+        )
+    return found
+
+
+def values_of(configs: Collection[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Each parameter's distinct values: numbers in ascending order, then text."""
+    found: dict[str, dict[Any, None]] = {}
+    for config in configs:
+        for name, value in config.items():
+            found.setdefault(name, {})[value] = None
+    return {name: sorted(values, key=lambda each: (isinstance(each, str), each)) for name, values in found.items()}
