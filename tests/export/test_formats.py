@@ -155,13 +155,14 @@ def test_the_python_module_says_when_torch_won(write, caplog):
     assert "the Torch call torch is the fastest" in caplog.text
 
 
-def test_ck_reads_back_with_the_tile_the_traits_and_the_problem(write):
+def test_ck_reads_back_with_the_tile_the_traits_and_the_problem(write, caplog):
     document = json.loads(write("ck", [POOL, replace(POOL, variant="aten", config={}, time_us=1.0), BEST]).read_text())
     config = read_ck_config(document, "out")
     assert list(config.tiles(get_arch("sm90"))) == [POOL.config]
     assert [each.options for each in config.workloads()] == [POOL.options]
     names = [each["name"] for each in document["problem"]["kernels"]]
     assert names == ["pool_fp16_2d_max_idx_nonan_128x1_1x1_128x1_2x1"]
+    assert "tuned on 32 lanes" in caplog.text
 
 
 @pytest.mark.parametrize("trials", [[BEST], [replace(POOL, options=POOL.options | {"layout": "channels_first"})]])

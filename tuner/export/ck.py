@@ -51,6 +51,8 @@ def render(winners: pd.DataFrame) -> str:
     rows = winners.to_dict("records")
     first, options = rows[0], json.loads(rows[0]["options"])
     tiles = [config_of(row) for row in rows]
+    if first["arch"].startswith("sm"):
+        _log.warning("Tiles that were tuned on 32 lanes may fail CK's rules on 64. `tuner space FILE` says if they do.")
     traits = {
         "reduce_op": "avg" if options["reduce_op"] == "sum" else options["reduce_op"],
         "output_index": options["output_index"],
