@@ -18,7 +18,7 @@ FORMAT = "tile-tuner-winners"
 VERSION = 1
 """Raised only when an older reader would misread a file. Readers skip keys that they do not know."""
 
-_Time = Annotated[float, Meta(ge=0)]
+_Time = Annotated[float, Meta(ge=0, le=1e15)]  # The upper limit keeps out Infinity, which no time could exceed.
 _REMAKE = "write it with `tuner export DIR --format json`"
 
 

@@ -172,7 +172,7 @@ def _workload_key(value: Any) -> Hashable:
     """Equal only for arguments that `workload_of` describes alike. It holds no tensor, and is quick for usual types."""
     if isinstance(value, torch.Tensor):
         return value.dtype, value.shape, value.stride(), value.device, value.data_ptr() % 16
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN or isinstance(value, enum.Enum | BuiltinFunctionType | type):
         return kind, value
     if isinstance(value, tuple | list):
@@ -180,7 +180,7 @@ def _workload_key(value: Any) -> Hashable:
     if isinstance(value, dict):
         return kind, *value, *map(_workload_key, value.values())
     if kind is FunctionType and value.__closure__ is None:
-        return value
+        return value.__code__, _workload_key([value.__defaults__, value.__kwdefaults__])
     if fields := getattr(kind, "__dataclass_fields__", None):
         return kind, *(_workload_key(getattr(value, name, None)) for name in fields)
     return fingerprint(value)

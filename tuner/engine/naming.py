@@ -67,7 +67,7 @@ def _layout(tensor: torch.Tensor) -> str:
     if tensor.is_contiguous():
         return "contiguous" + misalignment
     axes, dense = [], 1
-    for axis in sorted(reversed(range(tensor.dim())), key=tensor.stride):
+    for axis in sorted(range(tensor.dim()), key=lambda each: (tensor.stride(each), -each)):
         stride = tensor.stride(axis)
         axes.append(f"{axis}{'' if stride == dense else ' strided' if stride else ' broadcast'}")
         dense = stride * tensor.size(axis) or dense

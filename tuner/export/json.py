@@ -21,5 +21,6 @@ def from_frame(winners: pd.DataFrame) -> list[Winner]:
 
 
 def _winner(row: Mapping[Hashable, Any]) -> Winner:
-    fields = {name: row[name] for name in Winner.__struct_fields__ if not pd.isna(row.get(name))}
-    return Winner(**fields | {"options": json.loads(row["options"]), "config": config_of(row)})
+    fields: dict[str, Any] = {name: row[name] for name in Winner.__struct_fields__ if not pd.isna(row.get(name))}
+    fields.update(options=json.loads(row["options"]), config=config_of(row))
+    return Winner(**fields)
