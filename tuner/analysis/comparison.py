@@ -30,7 +30,10 @@ UNKNOWN = "unknown"
 _NO_OUTCOME = ("abandoned", "duplicate", "compiled")
 _LEAST_CONFIGS = 3
 """The order of fewer says nothing."""
-_BEST = [*GROUP, "arch", "variant", "config", "time_us", "timing", "floor_us", "floor_ratio", "baseline_us", "speedup"]
+_BEST = [
+    *(*GROUP, "arch", "variant", "config", "time_us", "floor_us", "floor_ratio"),
+    *("timing", "source", "triton_version", "imported"),
+]
 _COLUMNS = {
     "losses": ["tuned_on", "run_on", "status", "time_us", "best_us", "time_ratio"],
     "correlations": ["gpu_a", "gpu_b", "configs", "spearman"],
@@ -91,7 +94,7 @@ def compare(results: Results, *more: Results) -> Comparison:
         for name, part in _compare_workload(rows, firsts.get((op, workload), {})).items():
             found[name] += [{"op": op, "workload": workload} | row for row in part]
     frames = {name: pd.DataFrame(found[name], columns=[*WORKLOAD, *columns]) for name, columns in _COLUMNS.items()}
-    return Comparison(best=best[_BEST].sort_values(GROUP, ignore_index=True), **frames)
+    return Comparison(best=best[[*_BEST, "baseline_us", "speedup"]].sort_values(GROUP, ignore_index=True), **frames)
 
 
 def current_trials(*results: Results) -> pd.DataFrame:
@@ -122,7 +125,7 @@ def records(frame: pd.DataFrame) -> list[Row]:
 
 
 def _winners(frame: pd.DataFrame) -> pd.DataFrame:
-    numbered = frame[[*_BEST[:-2], "status", "stale", "spread_us", "baseline"]].assign(position=np.arange(len(frame)))
+    numbered = frame[[*_BEST, "status", "stale", "spread_us", "baseline"]].assign(position=np.arange(len(frame)))
     return winners(numbered)
 
 
@@ -187,7 +190,7 @@ class Grid:
         tuned = ~self.rows["baseline"].to_numpy(bool)[self.examples]
         lines = np.flatnonzero(tuned & np.isfinite(self.time_us[:, a] + self.time_us[:, b]))
         kernels = pd.Index(self.outcomes[lines, a] * len(self.rows) + self.outcomes[lines, b])
-        return lines[~kernels.duplicated()]
+        return np.compress(~kernels.duplicated(), lines)
 
 
 def _losses(grid: Grid, won: dict[str, int], best_us: NDArray[np.float64]) -> Iterator[Row]:

@@ -136,9 +136,9 @@ def _spaces(op: Op, workload: Workload, arch: Arch) -> dict[str, Space]:
 def _why_not(pair: Pair, spaces: dict[str, Space]) -> str:
     variant, config = pair
     if variant not in spaces:
-        return f"the variant {variant} does not apply"
+        return f"variant: {variant} does not apply"
     if config.keys() != spaces[variant].parameters.keys():
-        return f"the variant {variant} has other parameters"
+        return f"variant: {variant} has other parameters"
     rejection = spaces[variant].why(config)
     return f"{rejection.rule}: {rejection.reason}" if rejection else ""
 

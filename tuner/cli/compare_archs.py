@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -34,9 +36,16 @@ def compare_file(
     source = read_source(file_or_name, archs[0])
     chosen = [(job.op, each) for job in source.jobs_to_sweep(archs[0]) for each in job.workloads]
     names = pd.DataFrame([(each.name, one.name) for each, one in chosen], columns=WORKLOAD)
-    kept = select(names, op=op, workload=workload).index
-    plans = [needs.sample(*chosen[number], archs, trials, source.settings.seed) for number in kept]
-    found = _compile(plans, archs, timeout=source.settings.timeout)
+    kept = [chosen[number] for number in select(names, op=op, workload=workload).index.tolist()]
+    plans = [needs.sample(each, one, archs, trials, source.settings.seed) for each, one in kept]
+    if not any(plan.pairs for plan in plans):
+        raise TunerError(
+            f"{source.path} has no valid kernel config on these archs; `tuner space {file_or_name} --arch "
+            f"{archs[0].name}` says why"
+        )
+    if empty := sum(not plan.pairs for plan in plans):
+        tell(f"note: left out, with no valid config on any of these archs: {plural(empty, 'workload')}")
+    found = _compile([plan for plan in plans if plan.pairs], archs, timeout=source.settings.timeout)
     show_needs(found, [arch.name for arch in archs], most=trials, as_json=as_json)
 
 
@@ -94,8 +103,18 @@ def _compile(plans: Sequence[needs.Plan], archs: Sequence[Arch], *, timeout: flo
         op, workload = plan.op, plan.workload
         tell(f"{number}/{len(plans)} {op.name} {workload.name}: compiling {plural(len(plan.pairs), 'config')}")
         tuned = replace(op, variants=[variant for variant in op.variants if not variant.baseline])
-        for arch in archs if plan.pairs else ():
-            only = {workload.name: plan.pairs}
-            frames.append(tuning.sweep(tuned, [workload], arch=arch.name, only=only, timeout=timeout))
+        only = {workload.name: plan.pairs}
+        with _without_notes():
+            frames += [tuning.sweep(tuned, [workload], arch=arch.name, only=only, timeout=timeout) for arch in archs]
     frame = pd.concat([each for each in frames if len(each)] or [to_frame([])], ignore_index=True)
     return needs.planned_needs(plans, archs, frame)
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """Each sweep would say that it times nothing and has no winner, and neither is asked of it here."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from tuner.analysis.comparison import UNKNOWN, WORKLOAD, Comparison, records
-from tuner.analysis.needs import NEEDS, Needs
+from tuner.analysis.needs import NEEDS, REJECTED, Needs
 from tuner.cli.output import config_text, plural, print_json, say, stdout, time_text
 
 _MOST_DETAILED = 4
@@ -28,19 +30,22 @@ def show_comparison(comparison: Comparison, *, details: bool, as_json: bool) -> 
     losses = comparison.losses
     compared = len(losses[WORKLOAD].drop_duplicates())
     details |= compared <= _MOST_DETAILED
-    short = _short_names(sorted({*comparison.best["gpu"], *losses["run_on"]}))
-    _prose(f"{', '.join(short)}: {plural(compared, 'workload')} in common", style="bold")
+    gpus = sorted({*comparison.best["gpu"], *losses["run_on"]})
+    _prose(f"{', '.join(gpus)}: {plural(compared, 'workload')} in common", style="bold")
     for op, of_op in losses.groupby("op"):
         say()
-        _say_table(str(op), of_op, comparison.best[comparison.best["op"] == op], short)
-        for workload in of_op["workload"].unique() if details else ():
-            say()
-            _say_details(comparison, (str(op), workload), short)
+        _say_table(str(op), of_op, comparison.best[comparison.best["op"] == op])
     if compared:
         say()
-        _prose("\"on GPU\" is the extra time that the row's winner takes there, over that GPU's own winner.")
+        if comparison.best["floor_ratio"].notna().any():
+            _prose("floor: the best time over that of a plain copy of as many bytes")
+        _prose("on GPU: the extra time that the row's winner takes there, over that GPU's own")
     if (losses["status"] == UNKNOWN).any():
-        _prose("unknown: never timed there. On that GPU, run `tuner sweep FILE --winners DIR`.")
+        _prose("unknown: never timed there; on that GPU, run `tuner sweep FILE --winners DIR`")
+    _say_caveats(comparison.best.merge(losses[WORKLOAD].drop_duplicates()))
+    for key, rows in losses.groupby(WORKLOAD) if details else ():
+        say()
+        _say_details(comparison, (str(key[0]), str(key[1])), _short_names(list(rows["run_on"].unique())))
     if not details:
         _say_overall(comparison)
     left_out = comparison.left_out
@@ -52,8 +57,22 @@ def show_comparison(comparison: Comparison, *, details: bool, as_json: bool) -> 
         _prose(f"--details lists {len(left_out) - _MOST_LEFT_OUT} more that are left out.", style="yellow")
 
 
-def _say_table(op: str, losses: pd.DataFrame, best: pd.DataFrame, short: dict[str, str]) -> None:
+def _say_caveats(best: pd.DataFrame) -> None:
+    if best["imported"].any():
+        _prose(f"imported, not measured by tile-tuner: {', '.join(best[best['imported']]['gpu'].unique())}")
+    measured = best[~best["imported"]]
+    for column, key, what in (
+        ("timing", WORKLOAD, "timing methods"),
+        ("triton_version", WORKLOAD, "releases of Triton"),
+        ("source", [*WORKLOAD, "variant"], "versions of the code"),
+    ):
+        if mixed := int((measured.groupby(key)[column].nunique() > 1).sum()):
+            _prose(f"The GPUs used different {what} on {plural(mixed, 'workload')}.", style="yellow")
+
+
+def _say_table(op: str, losses: pd.DataFrame, best: pd.DataFrame) -> None:
     gpus = sorted(losses["run_on"].unique())
+    short = _short_names(gpus)
     won = {(row["workload"], row["gpu"]): row for row in records(best)}
     has_floor = any(row["floor_ratio"] for row in won.values())
     lines = []
@@ -82,7 +101,7 @@ def _say_details(comparison: Comparison, key: tuple[str, str], short: dict[str, 
     def of_workload(frame: pd.DataFrame) -> list[dict[str, Any]]:
         return records(frame[(frame["op"] == key[0]) & (frame["workload"] == key[1])])
 
-    say(key[1], indent=2, style="bold")
+    say(" ".join(dict.fromkeys(key)), style="bold")
     pairs, parameters = of_workload(comparison.correlations), of_workload(comparison.parameters)
     for pair in pairs:
         gpus = pair["gpu_a"], pair["gpu_b"]
@@ -91,16 +110,16 @@ def _say_details(comparison: Comparison, key: tuple[str, str], short: dict[str, 
             text += f"no rank correlation, with {plural(pair['configs'], 'kernel')} timed on both"
         else:
             text += f"rank correlation {pair['spearman']:.2f} over {plural(pair['configs'], 'kernel')}"
-        _prose(text, indent=4)
+        _prose(text, indent=2)
         causes = [row for row in parameters if (row["gpu_a"], row["gpu_b"]) == gpus and row["share"] >= _LEAST_SHARE]
         if causes:
             listed = ", ".join(f"{row['parameter']} ({row['share']:.0%})" for row in causes[:2])
-            _prose(f"difference explained by {listed}", indent=6 if len(pairs) > 1 else 4)
+            _prose(f"difference explained by {listed}", indent=4 if len(pairs) > 1 else 2)
     portable = of_workload(comparison.portable)
     for row in portable:
-        _prose(f"most portable, {_loss(row['worst_time_ratio'])} at worst: {_named(row)}", indent=4)
+        _prose(f"most portable, {_loss(row['worst_time_ratio'])} at worst: {_named(row)}", indent=2)
     if not portable:
-        _prose("most portable: unknown, since no config was timed on every GPU", indent=4)
+        _prose("most portable: unknown, since no config was timed on every GPU", indent=2)
 
 
 def _say_overall(comparison: Comparison) -> None:
@@ -157,7 +176,9 @@ def _reasons(outcomes: Sequence[dict[str, Any]]) -> list[str]:
     archs: dict[str, list[str]] = {}
     for row in outcomes:
         if row["status"] != "compiled" and row["reason"]:
-            archs.setdefault(" ".join(row["reason"].split())[:_REASON_CHARACTERS], []).append(row["arch"])
+            rule = f"rejected by {row['reason'].partition(': ')[0]}"
+            reason = rule if row["status"] == REJECTED else row["reason"]
+            archs.setdefault(textwrap.shorten(reason, _REASON_CHARACTERS), []).append(row["arch"])
     return [f"{', '.join(names)}: {reason}" for reason, names in archs.items()]
 
 
@@ -177,7 +198,7 @@ def _table(headers: Sequence[str], lines: Sequence[Sequence[str]], *, labels: in
     for number, header in enumerate(headers):
         table.add_column(Text(header), justify="left" if number < labels else "right", overflow="fold")
     for line in lines:
-        table.add_row(Text(f"  {line[0]}"), *map(Text, line[1:]))
+        table.add_row(Padding.indent(Text(line[0]), 2), *map(Text, line[1:]))
     stdout.print(table)
 
 

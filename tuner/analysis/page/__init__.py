@@ -12,7 +12,7 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from tuner.analysis.comparison import Results, current_trials
-from tuner.analysis.page.contents import contents
+from tuner.analysis.page.contents import gather
 from tuner.errors import TunerError
 from tuner.records import Funnel
 from tuner.store import load_funnels
@@ -35,7 +35,7 @@ def report(results: Results, out: StrPath = "report.html", *, funnels: Sequence[
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.policies |= {"json.dumps_function": _strict_json, "json.dumps_kwargs": {}}
     page = environment.from_string((here / "page.html").read_text("utf-8")).render(
-        data=contents(frame, funnels),
+        data=gather(frame, funnels),
         style=(here / "page.css").read_text("utf-8"),
         scripts=[get_plotlyjs(), *((here / name).read_text("utf-8") for name in ("charts.js", "page.js"))],
     )

@@ -11,7 +11,8 @@ const label = (name) => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").re
 const tick = (name) => label(name.length > 56 ? `${name.slice(0, 27)}…${name.slice(-28)}` : name);
 const device = (gpu) => (gpu === "cpu" ? "CPU (no GPU)" : gpu);
 const count = (number) => number.toLocaleString("en-US");
-const figure = (number) => number.toLocaleString("en-US", { maximumSignificantDigits: number < 1000 ? 3 : 6 });
+const figure = (number) => (number < 100 ? number.toPrecision(3) : count(Math.round(number)));
+const named = ({ op, workload }) => (op === workload ? op : `${op} ${workload}`);
 const percent = (share) => `${(100 * share).toFixed(0)}%`;
 const loss = (ratio) => `${ratio < 0.9995 ? "−" : "+"}${Math.abs(100 * ratio - 100).toFixed(ratio < 2 ? 1 : 0)}%`;
 const indices = (list) => list.map((_, index) => index);
@@ -22,11 +23,22 @@ const namedAxis = (names, more) => ({
 });
 const downwards = (names) => ({ range: [names.length - 0.5, -0.5] });
 const title = (text) => ({ title: { text: label(text), standoff: 8 } });
-const timeAxis = (text) => ({ type: "log", minorloglabels: "complete", exponentformat: "none", ...title(text) });
+
+// Plotly's own labels on a log axis run into each other once it spans a decade or so.
+function timeAxis(text, times) {
+  const decades = times.filter((time) => time > 0).map(Math.log10);
+  const [low, high] = [Math.min(...decades), Math.max(...decades)];
+  const axis = { type: "log", exponentformat: "none", ...title(text) };
+  if (!(high - low > 0.6)) return axis;
+  const steps = high - low > 4 ? [1] : high - low > 2.5 ? [1, 3] : [1, 2, 5];
+  const powers = Array.from({ length: Math.ceil(high - low) + 2 }, (_, index) => 10 ** (Math.floor(low) + index));
+  const tickvals = powers.flatMap((power) => steps.map((step) => step * power));
+  return { ...axis, tickvals, ticktext: tickvals.map(count) };
+}
 
 function winnersChart(winners, gpus) {
   const names = winners.map((row, index) => {
-    const [name, before] = [`${row.op} ${row.workload}`, winners[index - 1]];
+    const [name, before] = [named(row), winners[index - 1]];
     return before?.op === row.op && before.workload === row.workload ? "" : name;
   });
   const marks = (name, key, marker, chosen = () => true) => {
@@ -60,11 +72,11 @@ function winnersChart(winners, gpus) {
     marks("floor", "floor_us", { symbol: "line-ns-open", size: 15, color: "#111827", line: { width: 1.5 } }),
     { x: [null], y: [0], yaxis: "y2", showlegend: false },
   ];
-  const height = 70 + 22 * winners.length;
+  const height = 84 + 22 * winners.length;
   return [traces.filter((trace) => trace.x.length), {
-    height, margin: { l: 10, r: 10, t: 58, b: 12 }, shapes: bands, showlegend: true,
+    height, margin: { l: 10, r: 10, t: 72, b: 12 }, shapes: bands, showlegend: true,
     legend: { orientation: "h", x: 0, xref: "container", y: 1, yref: "container", yanchor: "top" },
-    xaxis: { ...timeAxis(""), side: "top", ticksuffix: " µs" },
+    xaxis: { ...timeAxis("µs", traces.flatMap((trace) => trace.x)), side: "top" },
     yaxis: namedAxis(names, downwards(names)),
     yaxis2: namedAxis(summaries, { ...downwards(names), overlaying: "y", side: "right", ...AXIS, showgrid: false }),
   }];
@@ -87,7 +99,7 @@ function lossesChart(losses) {
   const cells = rows.map((gpu) => losses.filter((cell) => cell.tuned_on === gpu));
   const z = cells.map((row) => row.map((cell) => cell.time_ratio && Math.log(cell.time_ratio)));
   const text = cells.map((row) => row.map((cell) => {
-    if (cell.tuned_on === cell.run_on) return `best: ${figure(cell.time_us)} µs`;
+    if (cell.tuned_on === cell.run_on) return `${figure(cell.time_us)} µs`;
     return cell.status === "ok" ? loss(cell.time_ratio) : label(cell.status);
   }));
   const [traces, annotations] = heatMap(columns, rows, z, text, Math.max(Math.log(1.25), ...z.flat()));
@@ -102,7 +114,7 @@ function agreementChart(cloud, pair) {
   const [x, y] = [pair.gpu_a, pair.gpu_b].map((gpu) => cloud.time_us[cloud.gpus.indexOf(gpu)]);
   const marker = { color: COLOURS[0], opacity: 0.55, size: x.length > 200 ? 4 : 7 };
   return [[{ x, y, marker, mode: "markers", hoverinfo: "x+y" }], {
-    xaxis: timeAxis(`µs on ${pair.gpu_a}`), yaxis: timeAxis(`µs on ${pair.gpu_b}`),
+    xaxis: timeAxis(`µs on ${pair.gpu_a}`, x), yaxis: timeAxis(`µs on ${pair.gpu_b}`, y),
   }];
 }
 
@@ -132,7 +144,7 @@ function historyChart({ points, steps }) {
   return [[
     { x: points[0], y: points[1], mode: "markers", marker: { color: GREY, opacity: 0.6, size: 6 }, hoverinfo: "x+y" },
     { ...best, mode: "lines", line: { shape: "hv", color: COLOURS[0], width: 2.5 }, hoverinfo: "x+y" },
-  ], { xaxis: { ...title("seconds since the search began"), rangemode: "tozero" }, yaxis: timeAxis("µs") }];
+  ], { xaxis: title("seconds since the search began"), yaxis: timeAxis("µs", points[1]) }];
 }
 
 function parametersChart({ x, y, xs, ys, time_us }) {

@@ -29,10 +29,10 @@ _MOST_LEVELS = 24
 _MOST_AXES = 8
 _REASON_CHARACTERS = 200
 _WINNER = [*GROUP, "variant", "config", "baseline", "time_us", "baseline_us", "speedup", "floor_us", "floor_ratio"]
-_MEASURED = ["time_us", "spread_us", "status", "smem_bytes", "registers", "spills", "reason"]
+_REPORTED = ["smem_bytes", "registers", "spills", "reason"]
 
 
-def contents(frame: pd.DataFrame, funnels: Sequence[Funnel]) -> Row:
+def gather(frame: pd.DataFrame, funnels: Sequence[Funnel]) -> Row:
     groups = positions_by(frame, GROUP)
     total = {"trials": len(frame), "groups": len(groups), "workloads": len({key[:2] for key, _ in groups})}
     if len(groups) > MOST_GROUPS:
@@ -78,7 +78,7 @@ def _group(rows: pd.DataFrame, funnels: Sequence[Funnel], budget_bytes: int) -> 
         "funnel": _funnel(rows, funnels),
         "importance": list(importance.items()),
         "heat_maps": _within(budget_bytes * 0.3, _heat_maps(tuned, axes[:_MOST_AXES])),
-        "history": _history(timed, _points(budget_bytes)),
+        "history": _history(tuned if len(tuned) else timed, _points(budget_bytes)),
         "table": _table(rows, budget_bytes * 0.5),
     }
 
@@ -147,7 +147,7 @@ def _table(rows: pd.DataFrame, budget_bytes: float) -> Row:
     turns = np.concatenate([np.arange(len(ranked)), np.arange(len(others)) * 5 + 0.5])
     arch = ["arch"] if rows["arch"].nunique() > 1 else []
     both = pd.concat([ranked, others]) if len(ranked) and len(others) else rows.head(_MOST_ROWS)
-    both = both[["rank", "variant", *arch, *parameter_columns(rows), *_MEASURED]]
+    both = both[["rank", "time_us", "spread_us", "status", "variant", *arch, *parameter_columns(rows), *_REPORTED]]
     both = both.assign(reason=both["reason"].str[:_REASON_CHARACTERS]).round({"time_us": 4, "spread_us": 4})
     both = both.loc[:, (both.notna() & (both.astype(str) != "")).any()]
     cells = [list(row.values()) for row in records(both)]

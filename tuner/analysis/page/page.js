@@ -4,7 +4,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 const listed = (pairs) => pairs.map(([name, number]) => `${name} ${count(number)}`).join(", ");
-const sampled = (shown, all) => shown < all && `The dots are a sample: ${count(shown)} of ${count(all)}.`;
+const sampled = (shown, all) => shown < all && `The dots show a sample: ${count(shown)} of ${count(all)}.`;
 
 function show(id, chart, ...lines) {
   byId(`${id}-note`).textContent = lines.filter(Boolean).join("\n");
@@ -34,7 +34,7 @@ function showLosses({ losses, portable: [portable], left_out }) {
   const config = portable && Object.entries(portable.config).map(([name, value]) => `${name}=${value}`).join(" ");
   show(
     "losses", lossesChart(losses),
-    "The extra time that the row's winner takes, over the column's own winner.",
+    "The extra time that the row's winner takes, over the column's own winner, whose time is given.",
     portable && `Most portable, ${loss(portable.worst_time_ratio)} at worst: ${portable.variant} ${config}`,
     losses.some((cell) => cell.status === "unknown")
       && "Unknown means never timed there: on that GPU, run tuner sweep FILE --winners DIR.",
@@ -64,7 +64,7 @@ function showGroup(group) {
     `Trials: ${listed(Object.entries(funnel.statuses))}.`,
   );
   if (history.count) {
-    const text = "A dot for each timed trial. The clock starts again with each sweep that is resumed.";
+    const text = "A dot for each timed config. A resumed sweep starts the clock again.";
     show("history", historyChart(history), text, sampled(history.points[0].length, history.count), where);
   } else show("history", null, "No timed trial says when it ran.");
   if (importance.length) {
@@ -121,4 +121,4 @@ function showTable(table, sortedBy, direction) {
 }
 
 if (data.winners.length) draw("winners", winnersChart(data.winners, data.gpus));
-offer("workload", data.workloads, (each) => `${each.op} ${each.workload}`, showWorkload);
+offer("workload", data.workloads, named, showWorkload);
