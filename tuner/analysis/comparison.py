@@ -30,6 +30,7 @@ UNKNOWN = "unknown"
 _NO_OUTCOME = ("abandoned", "duplicate", "compiled")
 _LEAST_CONFIGS = 3
 """The order of fewer says nothing."""
+_READ = ("gpu", "variant", "config", "options", "status", "time_us", "launches", "baseline")
 _BEST = [
     *(*GROUP, "arch", "variant", "config", "time_us", "floor_us", "floor_ratio"),
     *("timing", "source", "triton_version", "imported"),
@@ -89,8 +90,12 @@ def compare(results: Results, *more: Results) -> Comparison:
         firsts.setdefault((op, workload), {})[gpu] = position
 
     found: dict[str, list[Row]] = {name: [] for name in _COLUMNS}
+    unread = [name for name in (*LEADING, *TRAILING) if name not in _READ]
+    narrow = frame.drop(columns=unread).reset_index(drop=True)
     for (op, workload), positions in positions_by(frame, WORKLOAD):
-        rows = frame.take(positions).set_axis(positions)
+        # A loaded frame mostly has a workload's rows side by side, and a slice copies nothing.
+        adjacent = positions[-1] - positions[0] < len(positions)
+        rows = narrow.iloc[positions[0] : positions[-1] + 1] if adjacent else narrow.take(positions)
         for name, part in _compare_workload(rows, firsts.get((op, workload), {})).items():
             found[name] += [{"op": op, "workload": workload} | row for row in part]
     frames = {name: pd.DataFrame(found[name], columns=[*WORKLOAD, *columns]) for name, columns in _COLUMNS.items()}
@@ -131,7 +136,7 @@ def _winners(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _compare_workload(rows: pd.DataFrame, firsts: dict[str, int]) -> dict[str, list[Row]]:
     """`firsts` has the label of each gpu's winner in the index of `rows`."""
-    options = dict(rows[["gpu", "options"]].drop_duplicates().itertuples(index=False, name=None))
+    options = {rows["gpu"].iloc[row]: rows["options"].iloc[row] for row in np.flatnonzero(~rows["gpu"].duplicated())}
     alike: dict[str, list[str]] = {}
     for gpu in sorted(options):
         alike.setdefault(options[gpu], []).append(gpu)
@@ -146,7 +151,7 @@ def _compare_workload(rows: pd.DataFrame, firsts: dict[str, int]) -> dict[str, l
     if not firsts.keys() & gpus:
         return {"left_out": left_out + [{"gpu": gpu, "reason": "no GPU has a winner"} for gpu in gpus]}
     grid = Grid(rows[rows["gpu"].isin(gpus)] if left_out else rows)
-    won = {gpu: int(grid.rows.index.get_indexer(pd.Index([firsts[gpu]]))[0]) for gpu in gpus if gpu in firsts}
+    won = {gpu: int(grid.rows.index.searchsorted(firsts[gpu])) for gpu in gpus if gpu in firsts}
     best_us = np.array([grid.rows["time_us"].iloc[won[gpu]] if gpu in won else np.nan for gpu in gpus])
     correlations, parameters = _pairs(grid)
     return {
@@ -173,30 +178,31 @@ class Grid:
         self.gpus = list(names)
         self.lines = group_ids(rows, ["variant", "config"])
         """The line of each row."""
-        self.examples = np.unique(self.lines, return_index=True)[1]
+        self.examples = np.flatnonzero(np.diff(np.maximum.accumulate(self.lines), prepend=-1))
         """A row of each line."""
         holders = originals(rows, ["gpu"])
         time_us = rows["time_us"].to_numpy(float, na_value=np.nan)
         time_us = np.where((rows["status"] == "ok").to_numpy(bool) & (time_us > 0), time_us, np.nan)
         # Joined frames may hold a trial twice. As in ranking the faster counts, so it is written last.
-        order = np.argsort(np.nan_to_num(time_us[holders], nan=np.inf), kind="stable")[::-1]
+        order = np.argsort(time_us[holders])[::-1]
         self.outcomes = np.full((len(self.examples), len(names)), -1)
         """The row with the outcome, or -1."""
         self.outcomes[self.lines[order], columns[order]] = holders[order]
         self.time_us = np.append(time_us, np.nan)[self.outcomes]
+        self._tuned = ~rows["baseline"].to_numpy(bool)[self.examples]
 
     def timed_on_both(self, a: int, b: int) -> NDArray[np.intp]:
         """A line for each distinct kernel that has a time in both columns. Baselines are not tuned, so are left out."""
-        tuned = ~self.rows["baseline"].to_numpy(bool)[self.examples]
-        lines = np.flatnonzero(tuned & np.isfinite(self.time_us[:, a] + self.time_us[:, b]))
+        lines = np.flatnonzero(self._tuned & np.isfinite(self.time_us[:, a] + self.time_us[:, b]))
         kernels = pd.Index(self.outcomes[lines, a] * len(self.rows) + self.outcomes[lines, b])
         return np.compress(~kernels.duplicated(), lines)
 
 
 def _losses(grid: Grid, won: dict[str, int], best_us: NDArray[np.float64]) -> Iterator[Row]:
+    statuses = grid.rows["status"].array
     for (tuned_on, row), (column, run_on) in product(won.items(), enumerate(grid.gpus)):
         outcome, time_us = grid.outcomes[grid.lines[row], column], grid.time_us[grid.lines[row], column]
-        status = UNKNOWN if outcome < 0 else grid.rows["status"].iloc[outcome]
+        status = UNKNOWN if outcome < 0 else statuses[outcome]
         if status in _NO_OUTCOME or (status == "ok" and np.isnan(time_us)):
             status = UNKNOWN
         yield {"tuned_on": tuned_on, "run_on": run_on, "status": status, "time_us": time_us} | {
@@ -222,7 +228,7 @@ def _pairs(grid: Grid) -> tuple[list[Row], list[Row]]:
         lines = grid.timed_on_both(a, b)
         times = grid.time_us[lines][:, [a, b]]
         pair: Row = {"gpu_a": gpu_a, "gpu_b": gpu_b}
-        spearman = pd.DataFrame(times).corr("spearman", min_periods=_LEAST_CONFIGS).iloc[0, 1]
+        spearman = pd.DataFrame(times).corr("spearman", min_periods=_LEAST_CONFIGS).to_numpy()[0, 1]
         correlations.append(pair | {"configs": len(lines), "spearman": spearman})
         explained = shares(np.log(times[:, 0] / times[:, 1]), {name: each[lines] for name, each in codes.items()})
         parameters += [pair | {"parameter": name, "share": share} for name, share in explained.items()]

@@ -14,9 +14,10 @@ from plotly.offline import get_plotlyjs
 from tuner.analysis.comparison import Results, current_trials
 from tuner.analysis.page.contents import gather
 from tuner.errors import TunerError
+from tuner.export.files import write
 from tuner.records import Funnel
 from tuner.store import load_funnels
-from tuner.store.files import StrPath, replacing
+from tuner.store.files import StrPath
 
 __all__ = ["report"]
 
@@ -40,23 +41,8 @@ def report(results: Results, out: StrPath = "report.html", *, funnels: Sequence[
         scripts=[get_plotlyjs(), *((here / name).read_text("utf-8") for name in ("charts.js", "page.js"))],
     )
     path = Path(out).expanduser()
-    _write(path, page)
+    write({path: page})
     return path
-
-
-def _write(path: Path, page: str) -> None:
-    try:
-        if path.exists() and not path.is_file():
-            raise TunerError(f"Cannot write the report to {path}: it is a folder or a device. Name a file.")
-        target = path.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as draft:
-            draft.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise TunerError(
-            f"Cannot write the report to {path}: {error.strerror}. "
-            "Name a file in a folder that can be written and has free space."
-        ) from error
 
 
 def _strict_json(value: object) -> str:
