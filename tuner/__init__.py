@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tuner.applying.choosing import lookup as lookup
     from tuner.checking import check as check
     from tuner.errors import TunerError as TunerError
+    from tuner.measure import warm_up as warm_up
     from tuner.op import Op as Op
     from tuner.op import Variant as Variant
     from tuner.op import Workload as Workload
@@ -44,6 +45,7 @@ _HOMES = {
     "report": "analysis.page",
     "sweep": "tuning",
     "tune": "tuning",
+    "warm_up": "measure",
     "tuned": "applying.calls",
 }
 __all__ = list(_HOMES)

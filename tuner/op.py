@@ -30,7 +30,9 @@ class Variant:
 
     name: str
     fn: Function
-    space: Space | Callable[[Workload, Arch], Space | None] = field(default_factory=lambda: Space({}))
+    space: Space | Mapping[str, Sequence[Any]] | Callable[[Workload, Arch], Space | None] = field(
+        default_factory=lambda: Space({})
+    )
     """Its configs. A function gives them for a workload and an arch, or None where the variant does not apply."""
     default: Config | None = None
     """The config to beat. It is tried first."""
@@ -40,7 +42,8 @@ class Variant:
     """Configs with equal keys are known to be the same kernel, so only one of them is compiled."""
 
     def space_for(self, workload: Workload, arch: Arch) -> Space | None:
-        return self.space if isinstance(self.space, Space) else self.space(workload, arch)
+        space = self.space(workload, arch) if callable(self.space) else self.space
+        return Space(space) if isinstance(space, Mapping) else space
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ def sweep(
     trials: int | None = None,
     timeout: float | None = None,
     only: Only | None = None,
+    priors: bool = True,
     out: StrPath | None = None,
     progress: Callable[[Event], None] | None = None,
 ) -> pd.DataFrame:
@@ -53,10 +54,15 @@ def sweep(
     one compile or one run. `out` is a store to resume from and add to. With no GPU, or with an `arch` that is not the
     GPU's, kernels are compiled and checked but not timed.
 
+    The default search starts from what `out` and the shipped results know of nearby workloads, other GPUs and earlier
+    versions of the kernel, unless `priors` is false.
+
     `only` replaces the search: for a workload's name it lists the (variant, config) pairs to try. Their values need not
     be in the space, but a pair that fails a rule is left out.
     """
-    settings = Settings(search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, only=only)
+    settings = Settings(
+        search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, only=only, priors=priors
+    )
     sweeper = Sweeper(op, workloads, settings, arch=arch, out=out, progress=progress)
     try:
         sweeper.run()
@@ -80,6 +86,7 @@ def tune(
     budget: float | None = None,
     trials: int | None = None,
     timeout: float | None = None,
+    priors: bool = True,
     out: StrPath | None = None,
 ) -> pd.DataFrame:
     """Find the fastest correct config for `fn(*args, **kwargs, **config)`. Gives a row for each trial, best first.
@@ -91,7 +98,9 @@ def tune(
     op, workload = as_op(
         fn, space, args, kwargs=kwargs, reference=reference, default=default, outputs=outputs, tolerance=tolerance
     )
-    return sweep(op, [workload], search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, out=out)
+    return sweep(
+        op, [workload], search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, priors=priors, out=out
+    )
 
 
 def as_op(
@@ -111,6 +120,9 @@ def as_op(
         raise TunerError(reason)
     if not isinstance(args, tuple | list):
         raise TunerError(f"args is a {type(args).__name__}; pass a tuple, such as args=(x,)")
+    for name, value in (("kwargs", kwargs), ("default", default)):
+        if value is not None and not isinstance(value, Mapping):
+            raise TunerError(f"{name} is a {type(value).__name__}; pass a dict of values by name")
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
         raise TunerError(f"tolerance={tolerance!r}: give the largest relative error that passes, such as 1e-3")
     arguments = Arguments(tuple(args), dict(kwargs or {}))

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from tuner.analysis.nearness import distance
+from tuner.nearness import distance
 
 BASE = {"shape": [8, 64], "padding": 0, "dtype": "float16", "causal": True, "eps": 0.5, "dim": -1, "groups": None}
 

@@ -306,3 +306,17 @@ def test_an_input_too_large_to_copy_is_used_in_place_and_left_unchanged():
     assert x[-1].item() == 1
     del ballast
     torch.cuda.empty_cache()
+
+
+def test_the_default_search_abandons_a_compile_that_runs_far_past_the_rest(tmp_path, monkeypatch):
+    def launch(x, n):
+        y = torch.empty_like(x)
+        sabotaged[(1,)](x, y, "compile_forever" if n % 10 == 9 else f"good{n}", 64)
+        return y
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    frame = tuner.tune(
+        launch, {"n": range(50)}, (torch.arange(16.0),), reference=lambda x: 2 * x, trials=50, timeout=15
+    )
+    slow = frame[frame["n"] % 10 == 9]
+    assert "abandoned" in set(slow["status"]) <= {"abandoned", "timeout"}

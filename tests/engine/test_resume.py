@@ -106,6 +106,7 @@ import os, signal, sys, torch, tuner
 
 out, how = sys.argv[1:]
 finished = []
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 
 def fn(x, n):
     if not x.is_meta:
@@ -142,3 +143,26 @@ def test_a_stopped_run_resumes_with_the_rest(tmp_path, how):
     frame = tuner.load(tmp_path / "out")
     assert sorted(frame["n"]) == list(range(20))
     assert frame[frame["status"] != "ok"]["n"].tolist() == [3]
+
+
+def test_a_private_class_attribute_counts(tmp_path):
+    class Scaler:
+        _factor = 2
+
+        def scale(self, x, mode):
+            return x * self._factor
+
+    def run():
+        return tuner.tune(Scaler().scale, {"mode": [0]}, (torch.ones(2),), reference=lambda x: 2 * x, out=tmp_path)
+
+    assert run()["status"][0] == "ok"
+    Scaler._factor = 3
+    assert run()["status"][0] == "wrong"
+
+
+@pytest.mark.parametrize("first_trials", [1, 2])
+def test_a_larger_majority_overturns_a_stored_one(tmp_path, first_trials):
+    for trials in (first_trials, None):
+        call = (lambda x, n: x * (3 if n == 1 else 2), {"n": [1, 2, 3, 4]}, (torch.ones(2),))
+        tuner.tune(*call, search="exhaustive", trials=trials, out=tmp_path)
+    assert tuner.load(tmp_path).set_index("n")["status"].to_dict() == {1: "wrong", 2: "ok", 3: "ok", 4: "ok"}

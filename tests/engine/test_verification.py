@@ -160,3 +160,43 @@ def test_nan_and_infinity_must_be_in_the_same_places():
 
 def test_large_integers_are_compared_exactly():
     assert Target(torch.tensor([2**60])).error(torch.tensor([2**60 + 1])) > 0
+
+
+@pytest.mark.parametrize("fn", [lambda x, w, mode: (2 * x, w), lambda x, w, mode: x.clamp_(min=0)])
+def test_an_input_that_is_passed_through_is_not_taken_for_an_output(fn):
+    assert verdicts(fn, [0, 1], (torch.ones(3), torch.ones(3)), default={"mode": 0}) == {0: "ok", 1: "ok"}
+
+
+def test_gradients_are_results():
+    found = verdicts(
+        lambda x, mode: (x * mode).sum().backward(), [1, 2], (torch.ones(3, requires_grad=True),), default={"mode": 1}
+    )
+    assert found == {1: "ok", 2: "wrong"}
+
+
+def test_a_coarser_type_does_not_buy_a_looser_tolerance():
+    found = verdicts(
+        lambda x, mode: (x / 3).to(getattr(torch, mode)),
+        ["float32", "bfloat16"],
+        (torch.ones(3),),
+        default={"mode": "float32"},
+    )
+    assert found == {"float32": "ok", "bfloat16": "wrong"}
+
+
+def test_random_results_are_compared_under_one_seed():
+    assert verdicts(lambda x, mode: torch.rand_like(x), [0], (torch.ones(3),), reference=torch.rand_like) == {0: "ok"}
+
+
+def test_a_write_to_a_numpy_argument_cannot_pass_unseen():
+    def fn(array, mode):
+        if mode:
+            array[0] = 5
+        return array.sum()
+
+    assert verdicts(fn, [0, 1], (torch.ones(3).numpy(),), default={"mode": 0}) == {0: "ok", 1: "raised"}
+
+
+def test_a_reference_that_forgets_its_result_is_refused():
+    with pytest.raises(tuner.TunerError, match="make it return its result"):
+        verdicts(lambda x, mode: x * mode, [1], (torch.ones(3),), reference=lambda x: None)

@@ -7,7 +7,17 @@ from tuner import Space
 from tuner.search import make_search
 
 SPACE = Space({"a": [8, 1, 4, 2], "b": ["x", "y", "z"], "c": [True, False]}, ["a > 1 or b == 'x'"])
-CHOICES = ["default", "exhaustive", "random", "TPE", "nsga2", optuna.samplers.RandomSampler(seed=0)]
+CHOICES = [
+    "default",
+    "exhaustive",
+    "random",
+    "TPE",
+    "nsgaii",
+    "grid",
+    "BruteForceSampler",
+    "qmc",
+    optuna.samplers.RandomSampler(seed=0),
+]
 
 
 def drain(search, in_flight):
@@ -22,12 +32,12 @@ def drain(search, in_flight):
 @pytest.mark.parametrize("in_flight", [1, 5])
 @pytest.mark.parametrize("choice", CHOICES)
 def test_each_member_that_was_not_told_is_proposed_once(choice, in_flight):
-    search = make_search(choice, SPACE, seed=0, bounded=True)
+    search = make_search(choice, SPACE, seed=0, stops=False)
     search.tell(SPACE[3], 1.0)
     assert sorted([*drain(search, in_flight), SPACE[3]], key=repr) == sorted(SPACE, key=repr)
 
 
 @pytest.mark.parametrize("choice", ["default", "random", "tpe"])
 def test_the_seed_decides_the_order(choice):
-    first, again, other = (drain(make_search(choice, SPACE, seed=seed, bounded=True), 1) for seed in (1, 1, 2))
+    first, again, other = (drain(make_search(choice, SPACE, seed=seed, stops=False), 1) for seed in (1, 1, 2))
     assert first == again != other

@@ -163,7 +163,7 @@ def _candidates(
 
 
 def _nearest_first(winners: Sequence[Winner], workload: Workload) -> list[Winner]:
-    from tuner.analysis.nearness import distance
+    from tuner.nearness import distance
 
     pairs = [(distance(each.options, workload.options), each) for each in winners]
     return [each for far, each in sorted(pairs, key=lambda pair: pair[0]) if 0 < far < math.inf]

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tuner import __version__
-from tuner.cli import check, compare, export, import_, rank, report, space, sweep
+from tuner.cli import check, compare, export, import_, rank, replay, report, space, sweep
 from tuner.cli.output import notes_to_stderr, tell
 from tuner.errors import TunerError
 
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (space.space, sweep.sweep, rank.rank, export.export, compare.compare, report.report):
+for command in (space.space, sweep.sweep, rank.rank, export.export, compare.compare, report.report, replay.replay):
     app.command()(command)
 app.command()(check.check)
 app.command("import")(import_.import_)

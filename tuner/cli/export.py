@@ -35,7 +35,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the verified winners, or all trials, to a file."""
-    from tuner.cli.ranked import load_selected
+    from tuner.cli.selection import load_selected
     from tuner.export import FORMATS
     from tuner.export import export as write
 

@@ -18,7 +18,8 @@ def rank(
     """Show the best configs for each workload and gpu."""
     from tuner.analysis.ranking import GROUP
     from tuner.cli.output import print_json, say, tell
-    from tuner.cli.ranked import Row, load_selected, no_winner_text, ranked_rows, say_ranked
+    from tuner.cli.ranked import Row, no_winner_text, ranked_rows, say_ranked
+    from tuner.cli.selection import load_selected
 
     frame = load_selected(folder, op=op, gpu=gpu, workload=workload)
     rows = ranked_rows(frame, top)

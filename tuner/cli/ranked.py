@@ -1,9 +1,8 @@
-"""Ranked trials as `sweep` and `rank` print them, and the choice of trials that `rank` and `export` share."""
+"""Ranked trials as `sweep` and `rank` print them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -11,9 +10,7 @@ import pandas as pd
 from tuner.analysis import rank, winners
 from tuner.analysis.ranking import GROUP
 from tuner.cli.output import config_text, plural, say, time_text
-from tuner.errors import TunerError
-from tuner.space.sweep_file import unknown
-from tuner.store import config_of, load
+from tuner.store import config_of
 
 Row: TypeAlias = dict[str, Any]
 
@@ -27,21 +24,6 @@ _REFERENCE_REMARKS = {
     "default": "no reference: checked against the default config",
     "majority": "no reference: checked against the result that most configs gave",
 }
-
-
-def load_selected(folder: Path, **wanted: list[str] | None) -> pd.DataFrame:
-    """The trials under a folder that have one of the wanted values in each of the named columns."""
-    frame = load(folder)
-    if frame.empty:
-        raise TunerError(f"there are no trials under {folder}; run `tuner sweep` with --out {folder} first")
-    for column, names in wanted.items():
-        if names:
-            known = list(frame[column].unique())
-            for name in names:
-                if name not in known:
-                    raise TunerError(f"--{column}: {unknown(column, name, known)}")
-            frame = frame[frame[column].isin(names)]
-    return frame
 
 
 def ranked_rows(frame: pd.DataFrame, top: int) -> list[Row]:

@@ -42,6 +42,7 @@ def sweep(
         list[Path] | None,
         typer.Option(metavar="STORE_OR_EXPORT", help="Time just the winners that any gpu has there; may be repeated."),
     ] = None,
+    priors: Annotated[bool, typer.Option(help="Start from stored and shipped results of nearby workloads.")] = True,
     as_json: Json = False,
 ) -> None:
     """Compile, verify and time configs, and show the winners.
@@ -87,7 +88,16 @@ def sweep(
     tallies = [Tally(job.op.name, [workload.name for workload in job.workloads]) for job in jobs]
     interrupted = False
     try:
-        _run(jobs, listed, tallies, settings, arch=None if arch is None else target.name, out=out, started=started)
+        _run(
+            jobs,
+            listed,
+            tallies,
+            settings,
+            arch=None if arch is None else target.name,
+            out=out,
+            priors=priors,
+            started=started,
+        )
     except KeyboardInterrupt:
         interrupted = True
     else:
@@ -111,6 +121,7 @@ def _run(
     *,
     arch: str | None,
     out: Path,
+    priors: bool,
     started: float,
 ) -> None:
     """Each job gets the share of the remaining budget that it has of the remaining workloads."""
@@ -136,6 +147,7 @@ def _run(
                 trials=settings.trials,
                 timeout=settings.timeout,
                 only=only,
+                priors=priors,
                 out=out,
                 progress=progress,
             )

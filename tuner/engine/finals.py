@@ -1,5 +1,6 @@
 """The second timing of a workload's fastest configs, interleaved, which decides the winner."""
 
+import time
 from collections.abc import Collection
 
 from tuner.engine.ledger import Ledger
@@ -13,10 +14,12 @@ _CLOSE = 1.05
 _HOPELESS_US = 100_000.0
 """No burst explains a loss this long, and timing it again would be slow."""
 _HEATS = 3
+_LONGEST_RACE_S = 2.0
+_SHORTEST_RACE_S = 0.25
 
 
 def run_finals(
-    lab: Lab, ledger: Ledger, fresh: Collection[Candidate], reference: Candidate | None, eager: bool
+    lab: Lab, ledger: Ledger, fresh: Collection[Candidate], reference: Candidate | None, eager: bool, deadline: float
 ) -> None:
     """Only `fresh` trials take part: a stored one is never run again."""
     raced: list[Candidate] = []
@@ -32,7 +35,8 @@ def run_finals(
             if time_us - best_us < _HOPELESS_US
             and (place < _ALWAYS or (place < _AT_MOST and time_us < _CLOSE * best_us) or _to_beat(ledger, each))
         ]
-        while finalists and isinstance(result := lab.race(finalists, reference, eager=eager), tuple):
+        seconds = min(_LONGEST_RACE_S, max(_SHORTEST_RACE_S, deadline - time.monotonic()))
+        while finalists and isinstance(result := lab.race(finalists, reference, eager=eager, seconds=seconds), tuple):
             index, failure = result
             candidate, _ = finalists.pop(index)
             if not failure.uncapturable:

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from tuner.engine.majority import NO_MAJORITY
+from tuner.engine.patience import Patience
 from tuner.measure.job import Build, Candidate, Job, Machine, Outcome
-from tuner.measure.lab import timeout_suffix
+from tuner.measure.lab import GAVE_UP, timeout_suffix
 from tuner.op import Variant
 from tuner.records import Event, Funnel, Reused, Trial
 from tuner.space import Config, Space
@@ -29,6 +31,7 @@ class Entry:
     space: Space
     source: str
     context: str
+    patience: Patience
     only: Sequence[Config] | None = None
     """The configs to try in place of a search."""
 
@@ -56,6 +59,8 @@ class Ledger:
     ) -> None:
         self.entries = entries
         self.trials: dict[Candidate, Trial] = {}
+        self.given_up: list[Trial] = []
+        """Stored trials that were abandoned for their slow compile. A search that picks and chooses skips them."""
         self.best_us = math.inf
         self._times: dict[str, float | None] = {}
         self._job, self._machine, self._emit = job, machine, emit
@@ -69,13 +74,19 @@ class Ledger:
             counts: dict[str, Any] = {"enumerated": space.cartesian, "rejected": space.rejected, "valid": space.size}
             where: dict[str, Any] = {"variant": name, "arch": self._job.arch.name, "context": entry.context}
             self._emit(Funnel(**self._place, **where, **counts, recorded_at=time.time()))
-        usable = {
-            Candidate(trial.variant, dict(trial.config)): trial
+        current = [
+            trial
             for trial in stored
             if (found := self.entries.get(trial.variant)) is not None
             and trial.context == found.context
             and found.admits(trial.config)
-            and trial.status != "abandoned"
+        ]
+        self.given_up = [trial for trial in current if trial.reason == GAVE_UP]
+        usable = {
+            Candidate(trial.variant, dict(trial.config)): trial
+            for trial in current
+            if trial.status not in ("abandoned", "out_of_memory")
+            and trial.reason != NO_MAJORITY
             and (trial.status != "timeout" or trial.reason.endswith(timeout_suffix(timeout_s)))
         }
         originals = {duplicate_reason(each) for each, trial in usable.items() if trial.status != "duplicate"}

@@ -1,17 +1,21 @@
 """With no reference and no default, the result that most configs agree on is taken as right."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from tuner.measure.job import KEPT_EXPECTATIONS, Candidate, Outcome
 from tuner.measure.lab import Lab
 
 VOTERS = 32
+NO_MAJORITY = "no result is given by more configs than any other; pass a reference or a default"
 
 
 class Vote:
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, passed: Sequence[Candidate]) -> None:
+        """`passed` are stored trials that agreed with an earlier majority. They vote as one camp."""
         self._lab = lab
-        self._votes: Counter[Candidate] = Counter()
+        self.incumbent = passed[0] if passed else None
+        self._votes = Counter(passed[0] for _ in passed)
         """By the first config that gave each result."""
 
     def cast(self, candidate: Candidate, *, small: bool) -> Outcome | None:

@@ -2,20 +2,25 @@
 
 import math
 from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from tuner.engine.ledger import Ledger
+from tuner.engine.ledger import Entry, Ledger
 from tuner.engine.settings import Settings
 from tuner.measure.job import Candidate
-from tuner.search import make_search
+from tuner.records import Trial
+from tuner.search import SMALL_SPACE, make_search
+from tuner.search.guided import GuidedSearch, Hedged
+from tuner.search.priors import Prior
 
 
 class Proposals:
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
-        bounded = settings.trials is not None or settings.budget is not None
-        self._entries = ledger.entries
+    def __init__(self, ledger: Ledger, settings: Settings, priors: Callable[[Entry], Sequence[Prior]]) -> None:
+        self._ledger, self._entries = ledger, ledger.entries
         self._limit = settings.trials or math.inf
+        seed, stops = int(settings.seed), settings.trials is None
         self._searches = {
-            name: make_search(settings.search, entry.space, seed=settings.seed, bounded=bounded)
+            name: make_search(settings.search, entry.space, seed=seed, stops=stops, priors=partial(priors, entry))
             for name, entry in ledger.entries.items()
             if entry.only is None
         }
@@ -27,6 +32,10 @@ class Proposals:
             if config is not None
         )
         self._tried = set(ledger.trials)
+        given_up = [each for each in ledger.given_up if self.is_optional(Candidate(each.variant, dict(each.config)))]
+        self._tried.update(Candidate(each.variant, dict(each.config)) for each in given_up)
+        for trial in (*ledger.trials.values(), *given_up):
+            self.tell(trial)
 
     def ask(self) -> Candidate | None:
         while len(self._tried) < self._limit and (candidate := self._next()) is not None:
@@ -35,9 +44,16 @@ class Proposals:
                 return candidate
         return None
 
-    def tell(self, candidate: Candidate, time_us: float | None) -> None:
-        if candidate.variant in self._searches and candidate.config in self._entries[candidate.variant].space:
-            self._searches[candidate.variant].tell(candidate.config, time_us)
+    def tell(self, trial: Trial) -> None:
+        if trial.variant in self._searches and trial.config in self._entries[trial.variant].space:
+            time_us, free = self._ledger.time_of(trial), trial.status == "duplicate"
+            self._searches[trial.variant].tell(dict(trial.config), time_us, compile_s=trial.compile_s, free=free)
+
+    def is_optional(self, candidate: Candidate) -> bool:
+        """True if its search only samples a large space, so that losing this config breaks no promise."""
+        entry = self._entries[candidate.variant]
+        guided = isinstance(self._searches.get(candidate.variant), GuidedSearch | Hedged)
+        return guided and entry.space.size > SMALL_SPACE and candidate.config != entry.variant.default
 
     def _next(self) -> Candidate | None:
         if self._first:

@@ -15,18 +15,17 @@ from typing import Any
 
 from tuner.engine.finals import run_finals
 from tuner.engine.ledger import Ledger, duplicate_reason
-from tuner.engine.majority import VOTERS, Vote
+from tuner.engine.majority import NO_MAJORITY, VOTERS, Vote
 from tuner.engine.proposals import Proposals
 from tuner.measure.job import Build, Candidate, Outcome
 from tuner.measure.lab import Lab
 
-_BACKLOG = 3
-"""Built configs that may wait to be run, for each compile worker."""
+_FIRST_BACKLOG = 3
+_LEADERS = 5
 _GRACE_S = 0.3
 """How long after the budget's end built configs are still run."""
 _INTERPRETED_PROGRAMS = 2048
 """The interpreter takes milliseconds for each program of a grid."""
-_NO_MAJORITY = "no result is given by more configs than any other; pass a reference or a default"
 
 
 class Scheduler:
@@ -59,7 +58,7 @@ class Scheduler:
             while self._advance():
                 pass
             self._retime_graphs()
-            run_finals(self._lab, self._ledger, self._fresh, self._reference, self._eager)
+            run_finals(self._lab, self._ledger, self._fresh, self._reference, self._eager, deadline)
         finally:
             self._lab.cancel(running_too=True)
             self._compiling.shutdown(cancel_futures=True)
@@ -69,14 +68,13 @@ class Scheduler:
     def _resume(self) -> None:
         trials = self._ledger.trials
         for candidate, trial in trials.items():
-            self._proposals.tell(candidate, self._ledger.time_of(trial))
             if trial.status != "duplicate":
                 self._claim(self._kernel_key(candidate), candidate)
                 self._claim(trial.launches or None, candidate)
         if self._verified_by == "majority":
-            passed = (each for each, trial in trials.items() if trial.reference and trial.status in ("ok", "compiled"))
-            self._reference = next(passed, None)
-            self._vote = None if self._reference else Vote(self._lab)
+            passed = [each for each, trial in trials.items() if trial.reference and trial.status in ("ok", "compiled")]
+            self._vote = Vote(self._lab, passed)
+            self._reference = self._vote.incumbent
 
     def _advance(self) -> bool:
         """Start what can be started, wait for something to end, and act on it. False when nothing is left."""
@@ -106,8 +104,11 @@ class Scheduler:
         if self._stopped or self._timing_on_cpu or len(self._builds) >= self._lab.compilers:
             return False
         if self._vote:
-            return self._asked < VOTERS or not (self._parked or self._builds or self._runs)
-        return not self._parked and len(self._runs) < _BACKLOG * self._lab.compilers
+            may_wait = self._asked < VOTERS and (self._asked < 3 or time.monotonic() < self._deadline)
+            return may_wait or not (self._parked or self._builds or self._runs)
+        # A search learns late from results that wait in line, so the line is long only while the GPU starts up.
+        backlog = self._lab.compilers * (1 if self._fresh else _FIRST_BACKLOG)
+        return not self._parked and len(self._runs) < backlog
 
     def _start(self, candidate: Candidate) -> None:
         if original := self._claim(self._kernel_key(candidate), candidate):
@@ -117,9 +118,19 @@ class Scheduler:
             prepare = partial(self._lab.prepare, has_reference=self._verified_by == "reference")
             self._runs[self._running.submit(prepare)] = lambda _: None
         self._asked += 1
-        self._builds[self._compiling.submit(self._lab.build, candidate)] = partial(self._built, candidate)
+        if self._lab.on_gpu and self._is_baseline(candidate):
+            self._built(candidate, Build())  # A Torch call has nothing to compile, and on meta tensors it is slow.
+        else:
+            patience = self._ledger.entries[candidate.variant].patience
+            is_too_long = patience.is_spent if self._proposals.is_optional(candidate) else None
+            self._builds[self._compiling.submit(self._lab.build, candidate, is_too_long)] = partial(
+                self._built, candidate
+            )
 
     def _built(self, candidate: Candidate, build: Build) -> None:
+        if self._proposals.is_optional(candidate):
+            leaders = (self._ledger.trials[each].compile_s for each, _ in self._ledger.timed()[:_LEADERS])
+            self._ledger.entries[candidate.variant].patience.learn(build.compile_s, leaders)
         if build.status is not None:
             self._finish(candidate, build, Outcome(build.status, build.reason))
         elif original := self._claim(build.launches or None, candidate):
@@ -145,12 +156,16 @@ class Scheduler:
     def _unpark(self) -> None:
         parked, self._parked = self._parked, []
         if self._vote:
-            self._reference, self._vote = self._vote.winner(), None
+            incumbent, self._reference, self._vote = self._vote.incumbent, self._vote.winner(), None
+            if incumbent and self._reference and self._reference != incumbent:
+                for candidate in [each for each, trial in self._ledger.trials.items() if trial.reference]:
+                    self._ledger.amend(candidate, Outcome("abandoned", "a larger majority gives another result"))
+                    self._start(candidate)
             if self._reference is None:
                 self._stopped = True
-                self._lab.say_once(f"{self._lab.job.workload.name}: {_NO_MAJORITY}")
+                self._lab.say_once(f"{self._lab.job.workload.name}: {NO_MAJORITY}")
                 for candidate, build in parked:
-                    self._finish(candidate, build, Outcome("wrong", _NO_MAJORITY))
+                    self._finish(candidate, build, Outcome("wrong", NO_MAJORITY))
                 return
         self._timing_on_cpu = not self._lab.on_gpu
         for candidate, build in parked:
@@ -171,8 +186,10 @@ class Scheduler:
 
     def _finish(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
         trial = self._ledger.record(candidate, build, outcome, self._verified_by)
+        if trial.status == "ok" and not trial.reference:
+            self._lab.say_once(f"{candidate.variant} returns and writes nothing, so its configs cannot be verified.")
         self._fresh.add(candidate)
-        self._proposals.tell(candidate, self._ledger.time_of(trial))
+        self._proposals.tell(trial)
         for twin, its_build in self._twins.pop(candidate, []):
             self._duplicate(twin, its_build, candidate)
 

@@ -25,6 +25,7 @@ class Settings:
     trials: int | None = None
     timeout: float | None = None
     only: Only | None = None
+    priors: bool = True
 
     def __post_init__(self) -> None:
         check_search(self.search)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import math
 import sys
@@ -10,12 +11,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tuner.engine.ledger import Entry, Ledger, context_of
+from tuner.engine.patience import Patience
 from tuner.engine.proposals import Proposals
 from tuner.engine.scheduler import Scheduler
 from tuner.engine.settings import Settings
+from tuner.engine.transfer import nearest_priors, shipped_stores
 from tuner.errors import TunerError
 from tuner.measure import torch_state
 from tuner.measure.job import Arguments, Candidate, Job, Machine, Program
@@ -24,10 +28,12 @@ from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
 from tuner.op import Op, Variant, Workload
 from tuner.records import Event, Funnel, Skipped, Trial
+from tuner.search.priors import Prior
 from tuner.space import Config, Space
 from tuner.space.archs import DEFAULT_ARCH, get_arch
 from tuner.store import Store
 from tuner.store.files import StrPath
+from tuner.store.writer import trials_in
 
 if TYPE_CHECKING:
     import torch
@@ -63,10 +69,21 @@ class Sweeper:
         self._store = None if out is None else Store(out)
         self._ledgers: list[Ledger] = []
         self._notices: set[str] = set()
+        self._patience = {each.name: Patience() for each in op.variants}
 
     @property
     def trials(self) -> list[Trial]:
         return [trial for ledger in self._ledgers for trial in ledger.trials.values()]
+
+    @functools.cached_property
+    def _stored(self) -> list[Trial]:
+        return self._store.trials(op=self._op.name) if self._store else []
+
+    @functools.cached_property
+    def _history(self) -> list[Trial]:
+        if not self._settings.priors:
+            return []
+        return [*(trial for store in shipped_stores() for trial in trials_in(store, op=self._op.name)), *self._stored]
 
     def run(self) -> None:
         op = self._op
@@ -74,7 +91,8 @@ class Sweeper:
             return
         parcel, tensors = pack(Program(op.inputs, {each.name: each.fn for each in op.variants}, op.reference))
         with self._store or contextlib.nullcontext(), lease() as pool, _shipped(tensors, pool) as cargo:
-            stored = self._store.trials(op=op.name) if self._store else []
+            import_module("tuner.store.frames")  # pandas is needed at the end, and the workers are not up yet.
+            stored = self._stored
             machine = self._machine(pool, tensors)
             arch = machine.arch or self._arch or get_arch(DEFAULT_ARCH)
             template = Job(parcel, cargo, torch_state.current(), self._workloads[0], arch, machine.device)
@@ -138,11 +156,18 @@ class Sweeper:
         for variant, space in spaces:
             context = context_of(own[variant.name], shared, job, machine, default)
             only = self._only(job.workload, variant, space)
-            entries[variant.name] = Entry(variant, space, own[variant.name], context, only)
+            entries[variant.name] = Entry(
+                variant, space, own[variant.name], context, self._patience[variant.name], only
+            )
         ledger = Ledger(op.name, job, machine, entries, self._emit)
         self._ledgers.append(ledger)
         ledger.open(stored, self._settings.timeout_s)
-        proposals = Proposals(ledger, self._settings)
+
+        def priors(entry: Entry) -> list[Prior]:
+            known = [*self._history, *self.trials]
+            return nearest_priors(known, entry.variant.name, job.workload, machine.gpu, entry.context)
+
+        proposals = Proposals(ledger, self._settings, priors)
         Scheduler(lab, ledger, proposals, has_reference=op.reference is not None, default=default).run(deadline)
 
         statuses = Counter(trial.status for trial in ledger.trials.values())

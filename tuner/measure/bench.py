@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import math
 import statistics
 import threading
 import time
@@ -24,8 +26,8 @@ from tuner.measure.worker import notify
 CLEAR_LOSS = 1.15
 """A config this much slower than the best gets no second look."""
 
+_INTERPRETED = "checked in the interpreter"
 _FINAL_ROUNDS = 8
-_FINAL_S = 2.0
 _SLOW_LOOK_US = 500_000
 
 
@@ -126,7 +128,7 @@ class Bench:
         except (Exception, SystemExit) as error:
             return Outcome("compiled", f"not checked: the interpreter raised {triton_api.error_text(error)}")
         if not verdict.problem:
-            return Outcome("compiled", "checked in the interpreter", verdict.error, expectation.compares_something)
+            return Outcome("compiled", _INTERPRETED, verdict.error, expectation.compares_something)
         coarse = [
             each for each in case.buffers.tensors if each.is_floating_point() and torch.finfo(each.dtype).eps > 1e-3
         ]
@@ -144,16 +146,18 @@ class Bench:
         try:
             verdict = expectation.check(case.call(candidate))
             outcome = Outcome("wrong", verdict.problem, verdict.error, expectation.compares_something)
+            if expectation.launched and not self._on_gpu and not verdict.problem:
+                return replace(outcome, status="compiled", reason=_INTERPRETED)
             if not verdict.problem:
                 self._size_up(case, expectation, verdict.result_bytes)
                 notify("running")
-                look = self._look(_Subject(case.call(candidate), case, expectation), eager)
+                look, method = self._look(_Subject(case.call(candidate), case, expectation), eager, None, best_us)
                 samples = look()
                 for _ in range(2):
                     if min(samples) < min(CLEAR_LOSS * best_us, _SLOW_LOOK_US):
                         notify("running")
                         samples += look()
-                outcome = self._timed(replace(outcome, status="ok"), samples, eager)
+                outcome = self._timed(replace(outcome, status="ok"), samples, method)
             if not expectation.intact():
                 return Outcome("crashed", "it writes far outside its tensors", spoiled=True)
             return replace(outcome, spoiled=verdict.strayed)
@@ -161,7 +165,7 @@ class Bench:
             return self._failure(error)
 
     def race(
-        self, finalists: Sequence[tuple[Candidate, float]], reference: Candidate | None, eager: bool
+        self, finalists: Sequence[tuple[Candidate, float]], reference: Candidate | None, eager: bool, seconds: float
     ) -> list[Outcome] | tuple[int, Outcome]:
         """Time verified configs again in turns, so that a drift or a burst of other load hits them all alike.
 
@@ -181,17 +185,17 @@ class Bench:
                 self._size_up(case, expectation, verdict.result_bytes)
                 notify(index)
                 looks.append(self._look(_Subject(case.call(candidate), case, expectation), eager, time_us))
-            end = time.monotonic() + _FINAL_S
+            end = time.monotonic() + seconds
             for turn in range(_FINAL_ROUNDS):
                 for step in range(len(looks)):
                     index = (turn + step) % len(looks)
                     notify(index)
-                    samples[index] += looks[index]()
+                    samples[index] += looks[index][0]()
                 if time.monotonic() > end:
                     break
         except (Exception, SystemExit) as error:
             return index, self._failure(error)
-        return [self._timed(Outcome("ok"), each, eager) for each in samples]
+        return [self._timed(Outcome("ok"), each, method) for each, (_, method) in zip(samples, looks, strict=True)]
 
     def _case(self, small: bool) -> Case:
         workload = self._job.small_workload if small else None
@@ -209,7 +213,9 @@ class Bench:
             who = "the reference" if reference is None else f"{reference}, which stands in for a reference,"
             raise TunerError(f"{who} fails on {self._job.workload.name}: {triton_api.error_text(error)}") from None
         if reference is None and not expectation.compares_something:
-            raise TunerError("the reference returns nothing and has no tensor to write; make it return its result")
+            raise TunerError(
+                "the reference returns no tensor or number and writes no tensor; make it return its result"
+            )
         return expectation
 
     def _size_up(self, case: Case, expectation: Expectation, result_bytes: int) -> None:
@@ -229,13 +235,18 @@ class Bench:
         footprint = max(footprint, case.buffers.copied_bytes)
         case.buffers.grow(stopwatch.sets_for(footprint, in_place=expectation.updated_bytes > 0))
 
-    def _look(self, subject: timing.Subject, eager: bool, estimate_us: float | None = None) -> timing.Look:
-        if not self._on_gpu:
-            return timing.cpu_look(subject)
-        return self._stopwatch.eager_look(subject) if eager else self._stopwatch.graph_look(subject, estimate_us)
+    def _look(
+        self, subject: _Subject, eager: bool, estimate_us: float | None, best_us: float = math.inf
+    ) -> tuple[timing.Look, str]:
+        """A way to time a call, and its name."""
+        if self._on_gpu and eager:
+            return self._stopwatch.eager_look(subject), "eager"
+        if self._on_gpu:
+            with contextlib.suppress(timing.NoGpuWork):
+                return self._stopwatch.graph_look(subject, estimate_us, best_us), "graph"
+        return timing.cpu_look(subject, subject.case.synchronize), "cpu"
 
-    def _timed(self, outcome: Outcome, samples: list[float], eager: bool) -> Outcome:
-        method = "cpu" if not self._on_gpu else "eager" if eager else "graph"
+    def _timed(self, outcome: Outcome, samples: list[float], method: str) -> Outcome:
         moved_bytes = self._moved_bytes or None
         return replace(
             outcome, samples_us=tuple(samples), timing=method, moved_bytes=moved_bytes, floor_us=self._floor_us

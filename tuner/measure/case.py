@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from tuner.errors import TunerError
@@ -29,6 +30,9 @@ class Case:
             self._program: Program = job.program.unpack(shipped).resolved()
             torch.manual_seed(0)
             self._arguments = self._program.arguments(workload, job.device.partition(":")[0])
+            for value in (*self._arguments.args, *self._arguments.kwargs.values()):
+                if isinstance(value, np.ndarray):
+                    value.flags.writeable = False  # Only tensors are restored and compared.
             labelled = {label: pack(value)[1] for label, value in self._labelled().items()}
             tensors = {id(tensor): tensor for found in (*labelled.values(), shipped) for tensor in found}
             self.buffers = Buffers(list(tensors.values()), backups)
@@ -96,5 +100,11 @@ class Case:
 
         operands = {"tf32"} if job.torch_state["tf32"] else set()
         return Expectation(
-            run, self.buffers, self._names, outputs=outputs, tolerance=job.tolerance, matrix_operands=operands
+            run,
+            self.buffers,
+            self._names,
+            outputs=outputs,
+            tolerance=job.tolerance,
+            matrix_operands=operands,
+            is_config=reference is not None,
         )

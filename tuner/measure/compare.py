@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ def leaves(value: Any) -> list[torch.Tensor]:
     """The tensors, arrays, numbers and strings in what a function returned. Anything else is not a result."""
     if isinstance(value, torch.Tensor):
         return [value.detach()]
-    if isinstance(value, str):
-        return [torch.tensor(list(value.encode()), dtype=torch.uint8)]
+    if isinstance(value, str | bytes):
+        return leaves(np.frombuffer(value.encode() if isinstance(value, str) else value, np.uint8))
+    if isinstance(value, SimpleNamespace):
+        return leaves(vars(value))
     if isinstance(value, bool | int | float | complex | np.ndarray | np.generic):
         return [torch.from_numpy(np.array(value))]
     if isinstance(value, Mapping):

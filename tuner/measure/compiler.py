@@ -106,6 +106,9 @@ class _Tally:
         start = time.perf_counter()
         try:
             compiled = launch.compile()
+        except triton_api.Oversized as stopped:
+            self.binaries.append(triton_api.Binary("", stopped.smem_bytes, None, None))
+            raise _Refused("too_large", triton_api.excess(launch, None, self._arch, stopped.smem_bytes) or "") from None
         except Exception as error:
             reason = "; ".join(filter(None, (triton_api.error_text(error), telling_line(printed()))))
             raise _Refused("compile_error", reason) from None

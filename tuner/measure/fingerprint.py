@@ -81,7 +81,7 @@ def _definition_parts(value: FunctionType | type) -> list[object]:
     if isinstance(value, type):
         if is_platform(value.__module__):
             return [value.__module__, value.__qualname__]
-        members = [(name, member) for name, member in vars(value).items() if callable(member) or name[0] != "_"]
+        members = [(name, member) for name, member in vars(value).items() if callable(member) or name[:2] != "__"]
         return [value.__qualname__, *value.__bases__, *sorted(members, key=lambda member: member[0])]
     if is_platform(value.__globals__.get("__name__")):
         return [value.__module__, value.__qualname__, vars(value).get("__wrapped__")]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.errors import TunerError
 from tuner.records import Status
-from tuner.search.listed import identity
+from tuner.search.members import identity
 
 if TYPE_CHECKING:
     from tuner.measure.cargo import Cargo

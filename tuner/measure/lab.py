@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner.errors import TunerError
 from tuner.measure.job import COMPILING, REFERENCE, Build, Candidate, Job, Machine, Outcome
 from tuner.measure.pool import Pool
 from tuner.measure.worker import Lost
+
+GAVE_UP = "its compile ran far longer than the others"
 
 _log = logging.getLogger("tuner")
 
@@ -59,8 +62,9 @@ class Lab:
         except Lost as lost:
             self._failure(lost, None)
 
-    def build(self, candidate: Candidate) -> Build:
-        build = self._compile("build", candidate)
+    def build(self, candidate: Candidate, is_too_long: Callable[[float], bool] | None = None) -> Build:
+        """`is_too_long` is asked with the seconds of a compile so far, and may have it abandoned."""
+        build = self._compile("build", is_too_long, candidate)
         if not build.needs_real_tensors:
             return build
         try:
@@ -71,7 +75,7 @@ class Lab:
             return Build() if failure.status == "crashed" else Build(failure.status, failure.reason)
         if isinstance(recorded, Outcome):
             return Build()
-        build = self._compile("build_recorded", *recorded)
+        build = self._compile("build_recorded", is_too_long, *recorded)
         if build.kernels or build.status:
             self.say_once(
                 f"{candidate.variant} does not run on meta tensors, so its launches are recorded on real ones before "
@@ -102,10 +106,10 @@ class Lab:
         return retried
 
     def race(
-        self, finalists: Sequence[tuple[Candidate, float]], reference: Candidate | None, *, eager: bool
+        self, finalists: Sequence[tuple[Candidate, float]], reference: Candidate | None, *, eager: bool, seconds: float
     ) -> list[Outcome] | tuple[int, Outcome]:
         try:
-            result: list[Outcome] | tuple[int, Outcome] = self._run("race", finalists, reference, eager)
+            result: list[Outcome] | tuple[int, Outcome] = self._run("race", finalists, reference, eager, seconds)
         except Lost as lost:
             return lost.stage if isinstance(lost.stage, int) else 0, self._failure(lost, reference)
         return result
@@ -119,13 +123,19 @@ class Lab:
         for worker in self._pool.workers:
             worker.resume()
 
-    def _compile(self, method: str, *args: Any) -> Build:
+    def _compile(self, method: str, is_too_long: Callable[[float], bool] | None, *args: Any) -> Build:
+        def give_up(stage: Any, elapsed_s: float) -> bool:
+            return stage == COMPILING and is_too_long is not None and is_too_long(elapsed_s)
+
+        start = time.monotonic()
         try:
             with self._pool.compiler() as worker:
-                build: Build = worker.call(self._compiler, method, *args, timeout=self._timeout_s)
+                build: Build = worker.call(self._compiler, method, *args, timeout=self._timeout_s, give_up=give_up)
         except Lost as lost:
             if lost.how == "cancelled":
                 return Build("abandoned", "the budget ran out")
+            if lost.how == "gave_up":
+                return Build("abandoned", GAVE_UP, compile_s=time.monotonic() - start)
             if lost.how == "timeout":
                 doing = "compiling" if lost.stage == COMPILING else "the call"
                 return Build("timeout", f"{doing} {timeout_suffix(self._timeout_s)}")

@@ -10,6 +10,7 @@ import contextlib
 import io
 import pickle
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,9 @@ from tuner.measure.origins import local_modules
 
 if TYPE_CHECKING:
     import torch
+
+_registry_turn = threading.Lock()
+"""cloudpickle has one list, for all threads, of the modules that travel by value."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -60,7 +64,7 @@ class Parcel:
 def pack(value: Any) -> tuple[Parcel, list[torch.Tensor]]:
     """Pickle a value, and list the tensors in it in the order met."""
     try:
-        with _local_code_by_value():
+        with _registry_turn, _local_code_by_value():
             return _dump(value)
     except Exception:
         # A checkout of a large library holds locks and handles. Its functions can still be imported by name.

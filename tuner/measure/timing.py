@@ -18,9 +18,16 @@ Look = Callable[[], list[float]]
 MAX_CALLS = 128
 _GRAPH_US = 1000.0
 """Events around a graph add about 3 us, so a graph this long is timed to 0.3%."""
+_BURST_S, _LONGEST_REST_S = 0.01, 0.1
+"""The GPU rests for as long as it works. Without that, an H100 lowers its clocks 30 ms into a run of GEMMs, and times
+then wander by 8%; with it they hold to 1%."""
 
 
 class Uncapturable(Exception):
+    pass
+
+
+class NoGpuWork(Uncapturable):
     pass
 
 
@@ -38,10 +45,12 @@ class Subject(Protocol):
     def __call__(self) -> Any: ...
 
 
-def cpu_look(subject: Subject) -> Look:
+def cpu_look(subject: Subject, synchronize: Callable[[], None]) -> Look:
     def once() -> float:
+        synchronize()
         start = time.perf_counter()
         subject()
+        synchronize()
         return (time.perf_counter() - start) * 1e6
 
     return _one_by_one(subject, once)
@@ -72,6 +81,7 @@ class Stopwatch:
         torch.cuda.set_stream(_side_stream(torch.cuda.current_device()))
         self.l2_bytes: int = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         self._evictor = torch.empty(self.l2_bytes // 2, dtype=torch.int32, device="cuda")
+        self._rested_at = 0.0
         # Graphs share one memory pool, which lasts as long as any of them does.
         self._pool = torch.cuda.graph_pool_handle()
         self._keeper = self._capture(lambda: self._evictor[:1].zero_())
@@ -89,12 +99,15 @@ class Stopwatch:
     def eager_look(self, subject: Subject) -> Look:
         return _one_by_one(subject, lambda: self._time(subject, 1, lambda: None)[0])
 
-    def graph_look(self, subject: Subject, estimate_us: float | None = None) -> Look:
+    def graph_look(self, subject: Subject, estimate_us: float | None = None, best_us: float = math.inf) -> Look:
         subject.reset()
         look = None
         if estimate_us is None:
             look = self._graph_of(subject, 1)
-            estimate_us = min(look())
+            samples = look()
+            estimate_us = min(samples)
+            if estimate_us > max(2 * best_us, _GRAPH_US / 5):  # A closer look would gain 1% of accuracy, for nothing.
+                return lambda: samples
         calls = max(1, min(round(_GRAPH_US / estimate_us), subject.sets if subject.in_place else MAX_CALLS))
         return look if look is not None and calls == 1 else self._graph_of(subject, calls)
 
@@ -125,10 +138,12 @@ class Stopwatch:
                     raise
                 raise Uncapturable(str(error).partition("\n")[0]) from None
         if any("Graph is empty" in str(warning.message) for warning in caught):
-            raise Uncapturable("it puts no work on the current stream")
+            raise NoGpuWork
         return graph
 
     def _time(self, run: Callable[[], Any], samples: int, before: Callable[[], None]) -> list[float]:
+        time.sleep(max(0.0, self._rested_at - time.monotonic()))
+        began = time.monotonic()
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
         for start, end in events:
             before()
@@ -139,6 +154,8 @@ class Stopwatch:
             run()
             end.record()
         torch.cuda.synchronize()
+        ended = time.monotonic()
+        self._rested_at = max(self._rested_at, began - _BURST_S) + 2 * min(ended - began, _LONGEST_REST_S)
         return [start.elapsed_time(end) * 1e3 for start, end in events]
 
 

@@ -8,10 +8,12 @@ import functools
 import hashlib
 import inspect
 import linecache
+import math
 import os
 import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 from collections.abc import Callable, Iterator
@@ -27,6 +29,7 @@ from triton.runtime.cache import triton_key
 from tuner.measure.origins import is_installed
 from tuner.space.archs import Arch
 
+_PTX_VERSION = 87
 _TENSOR_MEMORY_COLUMNS = 512
 _JIT_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
@@ -74,6 +77,52 @@ def compile_for(arch: Arch) -> None:
     """Make Triton in this process compile for an arch, with no GPU."""
     backend, name = ("cuda", int(arch.name[2:])) if arch.name.startswith("sm") else ("hip", arch.name)
     triton.runtime.driver.set_active(_OfflineDriver(GPUTarget(backend, name, arch.warp_size)))
+    compiler = triton.backends.backends["nvidia" if backend == "cuda" else "amd"].compiler
+    original = _make_llir.setdefault(compiler, compiler.make_llir)
+
+    def check(smem_bytes: int) -> None:
+        if smem_bytes > arch.max_smem_bytes:
+            raise Oversized(smem_bytes)
+
+    def make_llir(self: Any, module: Any, metadata: dict[str, Any], *rest: Any) -> Any:
+        if backend == "cuda":
+            check(_smem_if_large(module, rest[-1], arch.max_smem_bytes))
+        code = original(self, module, metadata, *rest) if backend == "cuda" else original(module, metadata, *rest)
+        check(metadata["shared"])
+        return code
+
+    compiler.make_llir = make_llir  # On the class: Triton's own hook for stages would change the cache key.
+
+
+_make_llir: dict[Any, Any] = {}
+
+
+class Oversized(Exception):
+    """A compile was stopped before its costly stages, as the kernel cannot fit in shared memory."""
+
+    def __init__(self, smem_bytes: int) -> None:
+        self.smem_bytes = smem_bytes
+
+
+def _smem_if_large(module: Any, capability: int, limit: int) -> int:
+    """Runs just the passes that allocate shared memory, on a copy. 0 where the buffers fit even side by side."""
+    text = str(module)
+    buffers = re.findall(r"ttg\.local_alloc.*-> !ttg\.memdesc<((?:\d+x)+)[a-z]+(\d+)", text)
+    total = sum(math.prod(map(int, shape.split("x")[:-1])) * int(bits) // 8 for shape, bits in buffers)
+    if total <= limit or "warp_specialize" in text or "tt.call" in text:
+        return 0
+    native = import_module("triton._C.libtriton")
+    with tempfile.NamedTemporaryFile("w", suffix=".ttgir") as file:
+        file.write(text)
+        file.flush()
+        copy = native.ir.parse_mlir_module(file.name, module.context)
+    passes = native.ir.pass_manager(module.context)
+    native.passes.ttgpuir.add_combine_tensor_select_and_if(passes)
+    native.passes.ttgpuir.add_allocate_warp_groups(passes)
+    native.passes.convert.add_scf_to_cf(passes)
+    native.nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(passes, capability, _PTX_VERSION)
+    passes.run(copy, "shared_memory")
+    return int(copy.get_int_attr("ttg.shared"))
 
 
 def start_driver() -> None:
@@ -170,13 +219,13 @@ def _number(pattern: str, text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def excess(launch: Launch, compiled: Any | None, arch: Arch) -> str | None:
+def excess(launch: Launch, compiled: Any | None, arch: Arch, smem_bytes: int = 0) -> str | None:
     """The limit of the arch that a launch exceeds. Triton itself checks these only when it loads a binary."""
     metadata = getattr(compiled, "metadata", None)
     warps = getattr(metadata, "num_warps", launch.kwargs.get("num_warps") or 1)
     for needed, limit, unit in (
         (warps * arch.warp_size, arch.max_threads, "threads"),
-        (getattr(metadata, "shared", 0), arch.max_smem_bytes, "bytes of shared memory"),
+        (getattr(metadata, "shared", smem_bytes), arch.max_smem_bytes, "bytes of shared memory"),
         (getattr(metadata, "tmem_size", None) or 0, _TENSOR_MEMORY_COLUMNS, "columns of tensor memory"),
     ):
         if needed > limit:
@@ -273,7 +322,8 @@ def _rebuild_kernel(
     options: dict[str, Any],
 ) -> Any:
     fn.__code__ = fn.__code__.replace(co_filename=file, co_firstlineno=first_line)  # cloudpickle drops the place.
-    text = linecache.getlines(file) + ["\n"] * (first_line + len(lines) - len(linecache.getlines(file)))
+    # A notebook's cell is in no file. Its other lines become statements, so that each kernel's block ends.
+    text = linecache.getlines(file) + ["pass\n"] * (first_line + len(lines) - len(linecache.getlines(file)))
     text[first_line - 1 : first_line - 1 + len(lines)] = lines
     linecache.cache[file] = (0, None, text, file)  # With no modification time, it is never reloaded.
     fn.__globals__.update(extra)

@@ -37,9 +37,10 @@ class Expectation:
         outputs: Sequence[int] | None,
         tolerance: float | None,
         matrix_operands: set[str],
+        is_config: bool,
     ) -> None:
         self._reference, self._buffers, self._names = reference, buffers, names
-        self._outputs, self._tolerance = outputs, tolerance
+        self._outputs, self._tolerance, self._is_config = outputs, tolerance, is_config
         self._matrix_operands = set(matrix_operands)
         self.start: Image = list(buffers.original)
         """What a config starts from: the arguments, poisoned wherever the reference overwrites without reading."""
@@ -67,7 +68,7 @@ class Expectation:
 
     @property
     def compares_something(self) -> bool:
-        return bool(self._returned or self._buffers.tensors)
+        return bool(self._returned or self._written)
 
     @property
     def updated_bytes(self) -> int:
@@ -151,6 +152,8 @@ class Expectation:
         for name, target, actual in pairs:
             if not _same_shape(actual, target.expected):
                 return Verdict(f"{name} has shape {tuple(actual.shape)}, not {tuple(target.expected.shape)}")
+            if self._is_config and actual.dtype != target.expected.dtype:
+                return Verdict(f"{name} is {actual.dtype}, not {target.expected.dtype}")
             error = target.error(actual.reshape(target.expected.shape))
             dtypes = [actual.dtype, *([target.expected.dtype] if _is_float(target.expected) else [])]
             allowed = default_tolerance(dtypes, matrix_operands)
@@ -163,14 +166,18 @@ class Expectation:
 
     def _run(self, call: Call, image: Image, matrix_operands: set[str]) -> list[torch.Tensor]:
         def watch(launch: triton_api.Launch, proceed: Call) -> Any:
+            self.launched = True
             with torch._C.DisableTorchFunction():
                 compiled = proceed()
             matrix_operands.update(triton_api.matrix_operand_types(compiled))
             return compiled
 
+        self.launched = False
+        """Whether the latest call launched a Triton kernel."""
         self._buffers.reset(image)
+        torch.manual_seed(0)
         with triton_api.intercept(watch):
-            return leaves(call())
+            return leaves([call(), [tensor.grad for tensor in self._buffers.tensors]])
 
     def _examine(self, index: int, *, is_result: bool = False) -> None:
         """Run the reference with one argument refilled. If nothing else changes, it never reads that argument."""
@@ -191,6 +198,8 @@ class Expectation:
             return
         now = bits(buffers.view(index))
         overwritten = now != poison
+        if not overwritten.any() and any(index in buffers.holding(leaf) for leaf in returned):
+            return  # It passes the argument through, which is reading it.
         now.copy_(torch.where(overwritten, now, bits(original)))
         written = {index: Target(original), **self._written}
         pairs = [("", target, buffers.view(number)) for number, target in written.items()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import logging
 import os
 import re
 import resource
@@ -12,8 +13,9 @@ import socket
 import sys
 import tempfile
 import threading
+import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
@@ -24,10 +26,14 @@ from tuner.measure.forkserver import ForkServer, capture_file, captured
 from tuner.measure.origins import local_modules
 
 Role = Literal["compiler", "gpu", "cpu"]
+How = Literal["died", "timeout", "cancelled", "gave_up"]
+GiveUp = Callable[[Any, float], bool]
 
 SETUP_TIMEOUT_S = 1800.0
 """For what is no config's doing: importing the user's modules, making inputs, running the reference."""
 
+_POLL_S = 0.05
+_timeline = logging.getLogger("tuner.timeline")
 _PR_SET_PDEATHSIG = 1
 _HIDE_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
@@ -36,7 +42,7 @@ _HIDE_GPUS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 class Lost(Exception):
     """The worker is gone. The next call starts another."""
 
-    how: Literal["died", "timeout", "cancelled"]
+    how: How
     stage: Any
     """What it last passed to `notify`."""
     in_setup: bool = False
@@ -69,10 +75,18 @@ class Worker:
         self._subject: tuple[str, Any] | None = None
         self._cancelled = False
 
-    def call(self, subject: tuple[str, Any], method: str, *args: Any, timeout: float = SETUP_TIMEOUT_S) -> Any:
+    def call(
+        self,
+        subject: tuple[str, Any],
+        method: str,
+        *args: Any,
+        timeout: float = SETUP_TIMEOUT_S,
+        give_up: GiveUp | None = None,
+    ) -> Any:
         """Run a method of the object that `subject`, a "module:class" and its one argument, makes in the worker.
 
         The object lasts until a call has another subject. Each `notify` in the worker starts `timeout` anew.
+        `give_up` is asked, now and then, with the stage and its seconds so far.
         """
         with self.turn:
             if self._channel is None:
@@ -81,7 +95,7 @@ class Worker:
                 self._subject = None
                 self._exchange(("open", subject), SETUP_TIMEOUT_S)
                 self._subject = subject
-            return self._exchange(("call", (method, args)), timeout)
+            return self._exchange(("call", (method, args)), timeout, give_up)
 
     def cancel(self) -> None:
         """From another thread: end the call in flight, and refuse calls until `resume`."""
@@ -121,15 +135,23 @@ class Worker:
         self._socket, self._channel = ours, Connection(os.dup(ours.fileno()))
         self._channel.send((self._role, self._setting))
 
-    def _exchange(self, request: tuple[str, Any], timeout: float) -> Any:
+    def _exchange(self, request: tuple[str, Any], timeout: float, give_up: GiveUp | None = None) -> Any:
         assert self._channel is not None
         if self._cancelled:
             raise Lost("cancelled", None)
         stage, in_setup = None, request[0] == "open"
+        how: How = "timeout"
+        began = since = time.monotonic()
         self._log.truncate(0)
         try:
             self._channel.send(request)
-            while self._channel.poll(SETUP_TIMEOUT_S if in_setup else timeout):
+            while (elapsed_s := time.monotonic() - since) < (SETUP_TIMEOUT_S if in_setup else timeout):
+                if not self._channel.poll(_POLL_S):
+                    if give_up is not None and give_up(stage, elapsed_s):
+                        how = "gave_up"
+                        break
+                    continue
+                since = time.monotonic()
                 kind, value = self._channel.recv()
                 if kind == "result":
                     return value
@@ -142,8 +164,11 @@ class Worker:
         except KeyboardInterrupt:
             self.stop()  # Its answer would reach the next call.
             raise
+        finally:
+            doing = request[1][0] if request[0] == "call" else request[0]
+            _timeline.debug("%s %s from %.3f to %.3f", self._role, doing, began, time.monotonic())
         self.stop()
-        raise Lost("timeout", stage, in_setup)
+        raise Lost(how, stage, in_setup)
 
     def _death(self, code: int) -> str:
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"

@@ -3,12 +3,8 @@
 import random
 from collections.abc import Iterator
 
-from tuner.space import Config, Space
-
-
-def identity(config: Config) -> str:
-    """Equal for equal configs. It is text because 1, 1.0 and True are equal as numbers."""
-    return repr(sorted(config.items()))
+from tuner.search.members import Members, identity
+from tuner.space import Config
 
 
 class InOrder:
@@ -19,11 +15,13 @@ class InOrder:
     def ask(self) -> Config | None:
         return next((config for config in self._configs if identity(config) not in self._told), None)
 
-    def tell(self, config: Config, time_us: float | None) -> None:
+    def tell(
+        self, config: Config, time_us: float | None, *, compile_s: float | None = None, free: bool = False
+    ) -> None:
         self._told.add(identity(config))
 
 
-def shuffled(space: Space, seed: int) -> Iterator[Config]:
+def shuffled(space: Members, seed: int) -> Iterator[Config]:
     """Every member in random order, by a Fisher-Yates shuffle that keeps only the swaps made so far."""
     generator = random.Random(seed)
     swapped: dict[int, int] = {}

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from tuner.search.listed import identity, shuffled
-from tuner.space import Config, Space
-
-SAMPLERS = {"optuna": "TPESampler", "tpe": "TPESampler", "gp": "GPSampler", "nsga2": "NSGAIISampler"}
+from tuner.errors import TunerError
+from tuner.search.listed import shuffled
+from tuner.search.members import Members, identity
+from tuner.space import Config
 
 _PATIENCE = 8
 """Proposals in a row that may be repeats or invalid. After that, a random member is tried."""
@@ -22,17 +23,27 @@ def is_sampler(value: object) -> bool:
     return "optuna" in sys.modules and isinstance(value, sys.modules["optuna"].samplers.BaseSampler)
 
 
+def sampler_class(name: str) -> Any:
+    """Optuna's sampler of this name, in any letter case and with or without "Sampler", or None."""
+    import optuna
+
+    wanted = re.sub(r"[-_ ]|sampler$", "", name.lower())
+    known = {each.lower().removesuffix("sampler"): each for each in optuna.samplers.__all__ if each.endswith("Sampler")}
+    known["optuna"] = known["tpe"]
+    del known["base"], known["partialfixed"]
+    return getattr(optuna.samplers, known[wanted]) if wanted in known else None
+
+
 class OptunaSearch:
     """Optuna samples the Cartesian product, so repeats and invalid configs are answered here, from memory.
 
     They are told as bad values and not as failures, from which a sampler learns nothing.
     """
 
-    def __init__(self, sampler: Any, space: Space, *, seed: int, limit: int | None = None) -> None:
+    def __init__(self, sampler: Any, space: Members, *, seed: int) -> None:
         import optuna
 
         self._optuna, self._space = optuna, space
-        self._limit = min(space.size, limit or space.size)
         self._values: dict[str, list[Any]] = {}
         self._distributions: dict[str, optuna.distributions.BaseDistribution] = {}
         for name, values in space.parameters.items():
@@ -43,18 +54,21 @@ class OptunaSearch:
                 self._values[name] = list(values)
                 self._distributions[name] = optuna.distributions.CategoricalDistribution(range(len(values)))
         with self._quietly():
-            sampler = getattr(optuna.samplers, SAMPLERS[sampler])(seed=seed) if isinstance(sampler, str) else sampler
+            sampler = self._named(sampler, seed) if isinstance(sampler, str) else sampler
             self._study = optuna.create_study(sampler=sampler)
         self._scores: dict[str, float] = {}
         self._waiting: dict[str, list[optuna.Trial]] = {}
         self._spare = shuffled(space, seed)
 
     def ask(self) -> Config | None:
-        if len(self._scores) + len(self._waiting) >= self._limit:
+        if len(self._scores) + len(self._waiting) >= self._space.size:
             return None
         with self._quietly():
             for _ in range(_PATIENCE):
-                trial = self._study.ask(self._distributions)
+                try:
+                    trial = self._study.ask(self._distributions)
+                except ImportError as error:
+                    raise TunerError(f"this Optuna sampler needs a package that is missing: {error}") from None
                 config = {name: values[trial.params[name]] for name, values in self._values.items()}
                 key = identity(config)
                 if key in self._scores or config not in self._space:
@@ -68,7 +82,9 @@ class OptunaSearch:
         self._waiting[identity(config)] = []
         return config
 
-    def tell(self, config: Config, time_us: float | None) -> None:
+    def tell(
+        self, config: Config, time_us: float | None, *, compile_s: float | None = None, free: bool = False
+    ) -> None:
         key = identity(config)
         score = self._scores[key] = math.log(time_us) if time_us else math.inf
         trials = self._waiting.pop(key, [])
@@ -79,6 +95,12 @@ class OptunaSearch:
                 params = {name: list(map(repr, self._values[name])).index(repr(config[name])) for name in config}
                 made = self._optuna.trial.create_trial(params=params, distributions=self._distributions, value=score)
                 self._study.add_trial(made)
+
+    def _named(self, name: str, seed: int) -> Any:
+        kind = sampler_class(name)
+        if kind is self._optuna.samplers.GridSampler:
+            return kind({name: list(range(len(values))) for name, values in self._values.items()}, seed=seed)
+        return kind(seed=seed)
 
     def _finish(self, trial: Any, score: float) -> None:
         # Grid and brute-force samplers stop the study at their last point, which raises outside `optimize`.

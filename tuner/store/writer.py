@@ -75,17 +75,7 @@ class Store:
 
     def trials(self, *, op: str, gpu: str | None = None) -> list[Trial]:
         """The latest record of each of the op's trials in this folder, whatever its context. None is imported."""
-        if not journal.find([self.folder]) and not files.find([self.folder], files.SEALED, recursive=False):
-            return []
-        import pyarrow.compute as pc
-
-        from tuner.store import current, reader, tables
-
-        table, _ = reader.read([self.folder])
-        table = table.filter(pc.and_not(pc.equal(table["op"], op), table["imported"]))
-        if gpu is not None:
-            table = table.filter(pc.equal(table["gpu"], gpu))
-        return tables.to_trials(current.latest_trials(table))
+        return trials_in(self.folder, op=op, gpu=gpu)
 
     def close(self) -> None:
         """Seals the journals that dead writers left here, then its own."""
@@ -112,3 +102,18 @@ class Store:
                 f"Cannot write results to {self.folder}: {error.strerror or error}. "
                 "Name a folder that can be written and has free space. Nothing stored before is lost."
             ) from error
+
+
+def trials_in(folder: Path, *, op: str, gpu: str | None = None) -> list[Trial]:
+    """What `Store.trials` gives, for a folder that need not be writable."""
+    if not journal.find([folder]) and not files.find([folder], files.SEALED, recursive=False):
+        return []
+    import pyarrow.compute as pc
+
+    from tuner.store import current, reader, tables
+
+    table, _ = reader.read([folder])
+    table = table.filter(pc.and_not(pc.equal(table["op"], op), table["imported"]))
+    if gpu is not None:
+        table = table.filter(pc.equal(table["gpu"], gpu))
+    return tables.to_trials(current.latest_trials(table))

@@ -1,0 +1,46 @@
+"""Choosing the old trials that steer a search. They are never taken for measurements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from tuner.nearness import distance
+from tuner.op import Workload
+from tuner.records import Trial
+from tuner.search.members import identity
+from tuner.search.priors import Prior
+
+_MOST_PRIORS = 3
+_FEWEST_TIMES = 4
+"""A table with fewer times says too little about which configs are fast."""
+_OTHER_GPU = 0.5
+"""Another GPU counts as this many doublings of a size."""
+_NO_VERDICT = ("duplicate", "compiled", "out_of_memory")
+
+
+def shipped_stores() -> list[Path]:
+    """The results that come with the package: inside it in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "results" if (package / "results").is_dir() else package.parent / "results"
+    return [store for name in ("h100", "h200") if (store := folder / name).is_dir()]
+
+
+def nearest_priors(trials: Iterable[Trial], variant: str, workload: Workload, gpu: str, context: str) -> list[Prior]:
+    """Other sizes of this workload, other GPUs and earlier versions of the kernel, nearest first."""
+    tables: dict[tuple[str, str, str], dict[str, Trial]] = {}
+    for trial in trials:
+        comparable = trial.variant == variant and (trial.gpu == "cpu") == (gpu == "cpu")
+        if comparable and trial.status not in _NO_VERDICT:
+            tables.setdefault((trial.workload, trial.gpu, trial.context), {})[identity(trial.config)] = trial
+    tables.pop((workload.name, gpu, context), None)
+
+    def remoteness(table: list[Trial]) -> tuple[float, float]:
+        first = table[0]
+        return distance(first.options, workload.options) + _OTHER_GPU * (first.gpu != gpu), -first.recorded_at
+
+    listed = [list(table.values()) for table in tables.values()]
+    useful = [table for table in listed if sum(each.status == "ok" for each in table) >= _FEWEST_TIMES]
+    nearest = sorted((table for table in useful if remoteness(table)[0] < math.inf), key=remoteness)
+    return [Prior.of(table) for table in nearest[:_MOST_PRIORS]]

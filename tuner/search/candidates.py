@@ -1,0 +1,89 @@
+"""The few hundred untried members that one proposal is chosen from. The space itself is never listed."""
+
+from __future__ import annotations
+
+import random
+
+import numpy as np
+
+from tuner.search.features import Encoder
+from tuner.search.members import Codes, Members, keys_of
+
+_ALL = 1500
+"""Up to this many members, all are candidates."""
+_POOL = 16_000
+_DRAWN = 500
+_MUTANTS = 300
+_REACH = 16
+"""How many values up and down a step may go."""
+
+
+class Candidates:
+    def __init__(self, space: Members, encoder: Encoder, generator: np.random.Generator) -> None:
+        self._space, self._encoder, self._generator = space, encoder, generator
+        self._counts = [len(values) for values in space.parameters.values()]
+        self._ladders = [encoder.ladder(axis).tolist() for axis in range(len(self._counts))]
+        self._tried: dict[int, None] = {}
+        self._pool = self._new_pool()
+
+    def mark(self, row: Codes) -> None:
+        self._tried[int(keys_of(row[None])[0])] = None
+
+    def untried(self, codes: Codes) -> Codes:
+        """Those that are members and were never marked, each once, in the order given."""
+        keys = keys_of(codes)
+        first = np.sort(np.unique(keys, return_index=True)[1])
+        codes = codes[first[~np.isin(keys[first], np.fromiter(self._tried, np.int64))]]
+        return codes[self._space.positions(codes) >= 0]
+
+    def around(self, leaders: Codes, *more: Codes) -> Codes:
+        """Random members, steps from the leaders, and `more`. Empty only when every member was tried."""
+        if self._space.size <= _ALL:
+            return self.untried(self._pool)
+        drawn = self._pool[self._generator.integers(len(self._pool), size=_DRAWN)]
+        mutants = np.repeat(leaders[:1], _MUTANTS, axis=0)
+        for _ in range(2):
+            rows, axes = np.arange(len(mutants)), self._generator.integers(len(self._counts), size=len(mutants))
+            mutants[rows, axes] = drawn[self._generator.integers(_DRAWN, size=len(mutants)), axes]
+        found = self.untried(np.vstack([*more, drawn, mutants, *(self.steps(leader, _REACH) for leader in leaders)]))
+        if not len(found):
+            self._pool = self._new_pool()
+            found = self.untried(self._pool)
+        return found
+
+    def near(self, row: Codes) -> Codes:
+        """The untried members that differ in one parameter, or by one value each in two."""
+        adjacent = self.steps(row, 1)
+        pairs = (adjacent[:, None] + adjacent - row).reshape(-1, len(row))
+        moved = adjacent != row
+        apart = ~(moved[:, None] & moved).any(axis=2).reshape(-1)
+        return self.untried(np.vstack([self.steps(row, _REACH), pairs[apart]]))
+
+    def steps(self, row: Codes, reach: int) -> Codes:
+        """The configs that differ from this one in one parameter, by up to `reach` values. Not all are members."""
+        axes: list[int] = []
+        codes: list[int] = []
+        for axis, (ladder, own) in enumerate(zip(self._ladders, row.tolist(), strict=True)):
+            rung = ladder.index(own)
+            near = ladder[max(0, rung - reach) : rung + reach + 1]
+            axes += [axis] * len(near)
+            codes += near
+        rows = np.repeat(row[None], len(codes), axis=0)
+        rows[np.arange(len(codes)), axes] = codes
+        return rows
+
+    def _new_pool(self) -> Codes:
+        size, generator = self._space.size, self._generator
+        if size <= _POOL:
+            return self._space.codes(np.arange(size))
+        draw = random.Random(int(generator.integers(2**32)))
+        uniform = self._space.codes([draw.randrange(size) for _ in range(_POOL // 2)])
+        # In a wide range few values are powers of two, and a uniform draw would hardly meet them together.
+        preferred = np.stack(
+            [
+                generator.choice(count, _POOL // 2, p=self._encoder.preference(axis))
+                for axis, count in enumerate(self._counts)
+            ],
+            axis=1,
+        )
+        return np.vstack([uniform, preferred[self._space.positions(preferred) >= 0]])
