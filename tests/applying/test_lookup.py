@@ -154,3 +154,8 @@ def test_a_file_saved_on_windows_reads_the_same(apply, tmp_path, encoding):
     (tmp_path / "saved.json").write_text((tmp_path / "0.json").read_text(), encoding=encoding, newline="\r\n")
     with tuner.apply(tmp_path / "saved.json"):
         assert found(100) == ("exact", 128)
+
+
+def test_what_is_neither_an_op_nor_a_name_is_refused():
+    with pytest.raises(TunerError, match="was given a module"):
+        tuner.lookup(tuner, {}, gpu="NVIDIA H200")

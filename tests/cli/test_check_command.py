@@ -100,5 +100,11 @@ def test_sweep_times_just_the_winners_of_a_store_and_an_export(cli, best):
     assert "how=barred was not tried" in result.err
 
 
+def test_the_rest_of_the_space_is_not_counted_as_untried(cli, best):
+    out = " ".join(cli("sweep", "s.toml", "--winners", best({})).out.split())
+    assert "left out by --winners 2" in out
+    assert "not tried" not in out
+
+
 def test_sweep_refuses_winners_of_other_workloads(cli, best):
     assert "has no winner for any of double n=64" in cli("sweep", "s.toml", "--winners", best({"op": "x"})).mistake()

@@ -30,7 +30,7 @@ UNKNOWN = "unknown"
 _NO_OUTCOME = ("abandoned", "duplicate", "compiled")
 _LEAST_CONFIGS = 3
 """The order of fewer says nothing."""
-_READ = ("gpu", "variant", "config", "options", "status", "time_us", "launches", "baseline")
+_READ = ("gpu", "variant", "config", "options", "status", "time_us", "launches", "baseline", "imported")
 _BEST = [
     *(*GROUP, "arch", "variant", "config", "time_us", "floor_us", "floor_ratio"),
     *("timing", "source", "triton_version", "imported"),
@@ -104,13 +104,18 @@ def compare(results: Results, *more: Results) -> Comparison:
 
 def current_trials(*results: Results) -> pd.DataFrame:
     """The trials of these folders and frames that are not stale."""
+    frame = all_trials(*results)
+    return frame[~frame["stale"].to_numpy(bool)] if frame["stale"].any() else frame
+
+
+def all_trials(*results: Results) -> pd.DataFrame:
+    """The trials of these folders and frames."""
     folders = [each for each in results if not isinstance(each, pd.DataFrame)]
     frames = [each for each in results if isinstance(each, pd.DataFrame)] + ([load(*folders)] if folders else [])
     for frame in frames:
         if missing := [name for name in (*LEADING, *TRAILING) if name not in frame]:
             raise TunerError(f"The frame lacks the columns {', '.join(missing)}. Select only rows from tuner.load's.")
-    frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
-    return frame[~frame["stale"].to_numpy(bool)] if frame["stale"].any() else frame
+    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
 
 def positions_by(frame: pd.DataFrame, columns: list[str]) -> list[tuple[tuple[str, ...], NDArray[np.intp]]]:

@@ -85,6 +85,8 @@ def lookup(
     the arch; the op's default. None if there is not even that. An op given by name has no rules and no default. `arch`
     defaults to that of the gpu's winners. With `nearest=False`, no config of another workload is taken.
     """
+    if not isinstance(op, Op | str):
+        raise TunerError(f"lookup() was given a {type(op).__name__}; pass a tuner.Op, or the name of an op or function")
     winners = applied.state.winners()
     if isinstance(arch, str):
         arch = arch_named(arch) if arch == "cpu" or any(each.arch == arch for each in winners) else get_arch(arch)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tuner.analysis.portfolio import Portfolio
 
 _FORMAT_HELP = "json, python or ck for the winners; csv, t4, kernel-tuner or optuna for all trials."
+_FORMAT_BY_SUFFIX = {".py": "python", ".csv": "csv"}
 
 
 def export(
@@ -21,7 +22,10 @@ def export(
     out: Annotated[
         Path, typer.Option(metavar="PATH", help="The file to write, or a folder where each workload needs a file.")
     ],
-    format_name: Annotated[str, typer.Option("--format", metavar="FORMAT", help=_FORMAT_HELP)] = "json",
+    format_name: Annotated[
+        str | None,
+        typer.Option("--format", metavar="FORMAT", help=f"{_FORMAT_HELP}  [default: json, or that of a .py or .csv]"),
+    ] = None,
     top: Annotated[int | None, typer.Option(metavar="K", min=1, help="The K best of each workload and gpu.")] = None,
     portfolio: Annotated[
         int | None, typer.Option(metavar="K", min=1, help="The K configs of each op and gpu that together lose least.")
@@ -39,6 +43,7 @@ def export(
     from tuner.export import FORMATS
     from tuner.export import export as write
 
+    format_name = format_name or _FORMAT_BY_SUFFIX.get(out.suffix.lower(), "json")
     frame = load_selected(folder, op=op, gpu=gpu, workload=workload, variant=variant)
     written = write(frame, format_name, out, top=top, portfolio=portfolio)
     trials = written.trials

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.options import Json
+from tuner.cli.options import Ignore, Json, Unit
 
 
 def import_(
@@ -16,12 +16,8 @@ def import_(
     gpu: Annotated[str | None, typer.Option(metavar="NAME", help="The gpu that was timed.")] = None,
     op: Annotated[str | None, typer.Option(metavar="NAME", help="The op that was timed.")] = None,
     workload: Annotated[str | None, typer.Option(metavar="NAME", help="The workload that was timed.")] = None,
-    unit: Annotated[
-        str | None, typer.Option("--unit", metavar="UNIT", help="ns, us, ms or s, for times that state no unit.")
-    ] = None,
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A CSV column that is no parameter; may be repeated.")
-    ] = None,
+    unit: Unit = None,
+    ignore: Ignore = None,
     as_json: Json = False,
 ) -> None:
     """Add another tool's timings to a store.

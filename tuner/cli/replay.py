@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.options import Json
+from tuner.cli.options import Ignore, Json, Unit
 
 
 def replay(
@@ -22,17 +22,24 @@ def replay(
     prior: Annotated[
         list[Path] | None, typer.Option(metavar="TABLE", help="Timings that steer the search; may be repeated.")
     ] = None,
+    unit: Unit = None,
+    ignore: Ignore = None,
     as_json: Json = False,
 ) -> None:
     """Count the configs that a search tries until one is within 5% of a table's best. Nothing is run."""
-    from tuner.cli.output import print_json, say
+    from tuner.cli.output import plural, print_json, say
     from tuner.errors import TunerError
     from tuner.search import check_search, replay
     from tuner.search.priors import Prior
     from tuner.store.imports import read
 
+    def table_in(path: Path) -> replay.Table:
+        """An export also holds the Torch call, which is not searched."""
+        trials = read(path, unit=unit, ignore=ignore or ())
+        return replay.Table([each for each in trials if each.config and not each.baseline], str(path))
+
     check_search(search)
-    recorded, *others = (replay.Table(read(path), str(path)) for path in (table, *(prior or ())))
+    recorded, *others = map(table_in, (table, *(prior or ())))
     for path, other in zip(prior or (), others, strict=True):
         if not other.space.parameters.keys() & recorded.space.parameters.keys():
             raise TunerError(f"--prior {path} shares no parameter with {table}; give a table of the same kernel")
@@ -47,6 +54,6 @@ def replay(
         print_json(facts | {"workers": workers} | found | {"choosing_ms": choosing_ms})
         return
     missed = f">{replay.LIMIT}"
-    say(f"{table.name}: {recorded.space.size:,} configs, the best at {recorded.best_us:g} us")
+    say(f"{table.name}: {plural(recorded.space.size, 'config')}, the best at {recorded.best_us:g} us")
     say(f"configs tried until one was within 5%: {', '.join(str(count or missed) for count in evaluations)}")
     say(f"median {f'{median:g}' if median < math.inf else missed}; choosing took {choosing_ms:.1f} ms a proposal")

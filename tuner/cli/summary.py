@@ -89,7 +89,8 @@ def _funnel_figures(job: dict[str, Any]) -> list[Figure]:
     rows = [Figure(0, "enumerated", funnel["enumerated"])]
     rows += [Figure(1, f"rejected by {rule}", number) for rule, number in funnel["rejected"].items()]
     rows.append(Figure(0, "valid", funnel["valid"]))
-    rows += [Figure(1, key.replace("_", " "), funnel[key]) for key in ("not_tried", "abandoned") if funnel[key]]
+    unmeasured = {"left_out": "left out by --winners", "not_tried": "not tried", "abandoned": "abandoned"}
+    rows += [Figure(1, label, funnel[key]) for key, label in unmeasured.items() if funnel[key]]
     rows.append(Figure(1, "duplicates", funnel["duplicates"]))
     rows.append(Figure(1, "failed", sum(funnel["failed"].values())))
     for status, number in funnel["failed"].items():

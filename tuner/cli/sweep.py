@@ -85,7 +85,7 @@ def sweep(
             check_search(settings.search)
     Store(out)  # It refuses a folder that cannot be written.
 
-    tallies = [Tally(job.op.name, [workload.name for workload in job.workloads]) for job in jobs]
+    tallies = [Tally(job.op.name, [workload.name for workload in job.workloads], bool(winners)) for job in jobs]
     interrupted = False
     try:
         _run(

@@ -41,6 +41,8 @@ class Tally:
     op: str
     planned: list[str]
     """The names of the job's workloads, whether or not the sweep gets to them."""
+    winners_only: bool = False
+    """The sweep was given winners to time, so the rest of the space is not waiting for a search."""
     workloads: dict[str, WorkloadTally] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -71,11 +73,13 @@ class Tally:
             rejected += Counter(funnel.rejected)
         valid = sum(funnel.valid for funnel in funnels)
         reused = sum(len(workload.reused) for workload in self.workloads.values())
+        rest = max(valid - len(trials), 0)
         return {
             "enumerated": sum(funnel.enumerated for funnel in funnels),
             "rejected": dict(rejected),
             "valid": valid,
-            "not_tried": max(valid - len(trials), 0),
+            "not_tried": 0 if self.winners_only else rest,
+            "left_out": rest if self.winners_only else 0,
             "duplicates": statuses["duplicate"],
             "abandoned": statuses["abandoned"],
             "failed": {status: number for status, number in statuses.most_common() if status not in _NOT_FAILED},

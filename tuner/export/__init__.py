@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.analysis import rank
+from tuner.analysis.comparison import Results, all_trials
 from tuner.analysis.portfolio import Portfolio, portfolios
 from tuner.analysis.ranking import GROUP, standings
 from tuner.errors import TunerError
@@ -58,16 +59,16 @@ class Exported:
 
 
 def export(
-    frame: pd.DataFrame, format: str, out: StrPath, *, top: int | None = None, portfolio: int | None = None
+    results: Results, format: str, out: StrPath, *, top: int | None = None, portfolio: int | None = None
 ) -> Exported:
-    """Writes the frame's results to `out`, whole or not at all.
+    """Writes a frame's or a folder's results to `out`, whole or not at all.
 
     `top` keeps that many of the best trials of each workload and gpu. Without it a format holds the winners, or all
     current trials. `portfolio` keeps only that many configs for each op and gpu: those that together lose least.
     """
     if format not in FORMATS:
         raise TunerError(f"There is no export format {format!r}. Choose from: {', '.join(FORMATS)}.")
-    kind = FORMATS[format]
+    kind, frame = FORMATS[format], all_trials(results)
     if rank(frame, 1).empty:
         raise TunerError(f"There is no winner to export: {_describe(frame)}. Run a sweep that times a correct config.")
     rows = kind.usable(frame)
@@ -83,7 +84,9 @@ def export(
             f"There is no winner to export as {format}, which needs {kind.needs}. "
             "Choose another format, or other trials."
         )
-    texts = {path: kind.render(part) for path, part in _parts(rows, Path(out).expanduser(), format).items()}
+    with files.writing_to(out := Path(out).expanduser()):
+        parts = _parts(rows, out, format)
+    texts = {path: kind.render(part) for path, part in parts.items()}
     files.write(texts)
     return Exported(list(texts), rows, lists)
 

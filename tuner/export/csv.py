@@ -8,7 +8,7 @@ import pandas as pd
 
 from tuner.store.columns import LEADING, TRAILING
 
-_LEFT_OUT = ("context", "launches", "stale")
+_LEFT_OUT = ("context", "stale")
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tuner.errors import TunerError
@@ -24,15 +24,22 @@ def name_for(names: Sequence[str]) -> str:
 
 def write(texts: Mapping[Path, str]) -> None:
     """No file is replaced until all are written."""
+    with ExitStack() as drafts:
+        for out, text in texts.items():
+            drafts.enter_context(writing_to(out))
+            if out.exists() and not out.is_file():
+                raise TunerError(f"Cannot export to {out}: it is a folder or a device. Name a file.")
+            # A link stays a link, and what it points to is replaced.
+            target = out.resolve()
+            target.parent.mkdir(parents=True, exist_ok=True)
+            drafts.enter_context(replacing(target)).write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def writing_to(out: Path) -> Iterator[None]:
+    """Turns the file system's errors into a message that names `out`."""
     try:
-        with ExitStack() as drafts:
-            for out, text in texts.items():
-                if out.exists() and not out.is_file():
-                    raise TunerError(f"Cannot export to {out}: it is a folder or a device. Name a file.")
-                # A link stays a link, and what it points to is replaced.
-                target = out.resolve()
-                target.parent.mkdir(parents=True, exist_ok=True)
-                drafts.enter_context(replacing(target)).write_text(text, encoding="utf-8", newline="")
+        yield
     except OSError as error:
         raise TunerError(
             f"Cannot export to {out}: {error.strerror}. Name a file in a folder that can be written and has free space."

@@ -24,8 +24,12 @@ def render(trials: pd.DataFrame) -> str:
     origin = history.origin(trials)
     points = history.points(trials, _RESERVED)
     # Kernel Tuner wants a value for every parameter in every config, and at least one parameter.
-    names = list(history.values_of([point.config for point in points])) or ["variant"]
-    configs = [{name: point.config.get(name, ABSENT) for name in names} for point in points]
+    values = history.values_of([point.config for point in points])
+    names = list(values) or ["variant"]
+    absent = ABSENT
+    while any(absent in each for each in values.values()):
+        absent += ABSENT
+    configs = [{name: point.config.get(name, absent) for name in names} for point in points]
     cache: dict[str, Any] = {}
     for config, point in zip(configs, points, strict=True):
         key = ",".join(map(str, config.values()))
@@ -39,7 +43,7 @@ def render(trials: pd.DataFrame) -> str:
         "tune_params_keys": names,
         "tune_params": history.values_of(configs),
         "objective": "time",
-        "tile_tuner": origin,
+        "tile_tuner": origin | {"absent": absent},
         "cache": cache,  # It must come last: Kernel Tuner appends to the file's text.
     }
     return json.dumps(document, indent=2)

@@ -59,7 +59,9 @@ def import_file(
     Names default to what the file says, then to its name. `unit` is for times whose unit the file does not state, and
     `ignore` names the columns of a CSV table that are not parameters.
     """
-    table = _table(Path(file).expanduser(), {"op": op, "workload": workload, "gpu": gpu}, unit, ignore)
+    table, guessed_gpu = _table(file, {"op": op, "workload": workload, "gpu": gpu}, unit, ignore)
+    if guessed_gpu:
+        _log.info("The file names no gpu, so it is called %r. Name it with --gpu.", guessed_gpu)
     with Store(out) as store:
         added = store.add_table(table)
     statuses = {each["values"]: each["counts"] for each in table["status"].value_counts().to_pylist()}
@@ -77,10 +79,15 @@ def read(
     ignore: Sequence[str] = (),
 ) -> list[Trial]:
     """The trials that `import_file` would store, in the file's order."""
-    return tables.to_trials(_table(Path(file).expanduser(), {"op": op, "workload": workload, "gpu": gpu}, unit, ignore))
+    table, _ = _table(file, {"op": op, "workload": workload, "gpu": gpu}, unit, ignore)
+    return tables.to_trials(table)
 
 
-def _table(path: Path, given: dict[str, str | None], unit: str | None, ignore: Sequence[str]) -> pa.Table:
+def _table(
+    file: StrPath, given: dict[str, str | None], unit: str | None, ignore: Sequence[str]
+) -> tuple[pa.Table, str | None]:
+    """The trials, and the gpu's name if nothing gave it."""
+    path = Path(file).expanduser()
     if unit is not None:
         microseconds(unit, "--unit")
     for name, value in given.items():
@@ -95,14 +102,14 @@ def _table(path: Path, given: dict[str, str | None], unit: str | None, ignore: S
         table = documents.read(text, str(path), unit)
     if not len(table):
         raise TunerError(f"{path} holds no trials. Give a file with at least one config that was tried.")
-    table = _named(table, path, given)
+    table, guessed_gpu = _named(table, path, given)
     table = table.set_column(
         table.schema.get_field_index("recorded_at"), "recorded_at", pa.repeat(time.time(), len(table))
     )
     distinct = current.latest_trials(table)
     if repeats := len(table) - len(distinct):
         _log.warning("%s: %s rows repeat an earlier config. The last of each counts.", path, f"{repeats:,}")
-    return distinct
+    return distinct, guessed_gpu
 
 
 def _text(path: Path) -> str:
@@ -122,7 +129,7 @@ def _text(path: Path) -> str:
         ) from None
 
 
-def _named(table: pa.Table, path: Path, given: dict[str, str | None]) -> pa.Table:
+def _named(table: pa.Table, path: Path, given: dict[str, str | None]) -> tuple[pa.Table, str | None]:
     """Each name is the caller's, else the file's own, else taken from a file name such as KERNEL__GPU.csv."""
     while path.suffix.lower() in _SUFFIXES:
         path = path.with_suffix("")
@@ -131,6 +138,7 @@ def _named(table: pa.Table, path: Path, given: dict[str, str | None]) -> pa.Tabl
         defaults = {"op": kernel, "workload": kernel, "gpu": gpu}
     else:
         defaults = {"op": path.name, "workload": given["op"] or path.name, "gpu": path.name}
+    guessed_gpu = None
     for name in _NAMES:
         said = table[name].combine_chunks()
         labels = said.dictionary.to_pylist()
@@ -139,7 +147,7 @@ def _named(table: pa.Table, path: Path, given: dict[str, str | None]) -> pa.Tabl
                 f"--{name} {given[name]!r} would merge the file's {own[0]!r} and {own[1]!r}. Leave the option out."
             )
         if name == "gpu" and "" in labels and not (given[name] or kernel):
-            _log.info("The file names no gpu, so it is called %r. Name it with --gpu.", defaults[name])
+            guessed_gpu = defaults[name]
         names = pa.array([given[name] or label or defaults[name] for label in labels]).dictionary_encode()
         table = table.set_column(table.schema.get_field_index(name), name, names.take(said.indices))
-    return table
+    return table, guessed_gpu

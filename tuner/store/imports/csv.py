@@ -25,7 +25,7 @@ _FIELDS = (*LEADING, "status", "reason", "spread_us", "smem_bytes", "registers",
 """The columns that are not parameters in any table. A table of ours has all those of a frame."""
 _OURS = {"op", "workload", "variant", "gpu", "status", "time_us"}
 _REMARK = re.compile("(note|comment|remark)s?|timestamp|date")
-_NOT_CARRIED = ("context", "launches", "recorded_at", "imported")
+_NOT_CARRIED = ("context", "recorded_at", "imported")
 _NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "inf", "infinity"}
 _FLAGS = {"true": True, "false": False}
 _MOST_VALUES = 20

@@ -17,14 +17,15 @@ from msgspec import Struct, field
 from tuner.errors import TunerError
 from tuner.records import Status, Trial
 from tuner.store import tables
-from tuner.store.columns import to_text
+from tuner.store.columns import LEADING, to_text
 from tuner.store.imports import units
 from tuner.store.imports.outcomes import BLANK, NO_TIME, measured, status_of
 
 T = TypeVar("T")
 
 ABSENT = "-"
-"""In a cache that we wrote, the value of a parameter that the config's variant lacks."""
+"""In a cache that we wrote, the value of a parameter that the config's variant lacks. It is repeated until no
+config has it."""
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class _Origin(Struct):
     arch: str
     variant: str | None
     options: dict[str, Any]
+    absent: str = ABSENT
 
 
 class _Measurement(Struct):
@@ -97,9 +99,22 @@ def read(text: str, place: str, unit: str | None) -> pa.Table:
             "Give one of those, or a CSV table."
         )
     try:
-        return tables.from_trials(list(trials))
+        return tables.from_trials(list(trials) if document.get("tile_tuner") else _with_whole_numbers(list(trials)))
     except UnicodeEncodeError as error:
         raise TunerError(f"{place}: {error.object!r} is not valid Unicode. Correct that name.") from None
+
+
+def _with_whole_numbers(trials: list[Trial]) -> list[Trial]:
+    """As in a CSV table, a parameter whose numbers are all whole holds ints. 16.0 on one GPU is then 16 on another."""
+    floats = {(name, value) for each in trials for name, value in each.config.items() if isinstance(value, float)}
+    whole = {name for name, _ in floats} - {name for name, value in floats if not value.is_integer()}
+
+    def value_of(name: str, value: Any) -> Any:
+        return int(value) if name in whole and isinstance(value, float) else value
+
+    if not whole:
+        return trials
+    return [replace(each, config={name: value_of(name, each.config[name]) for name in each.config}) for each in trials]
 
 
 def _parse(text: str, place: str) -> Any:
@@ -169,7 +184,7 @@ def _cache_trials(file: _Cache, place: str, size_us: float) -> Iterator[Trial]:
             raise TunerError(f"{where}: there is no value for {missing[0]!r}. Add it, or remove the entry.")
         config = {name: fields[name] for name in file.tune_params_keys}
         if file.tile_tuner:
-            config = {name: value for name, value in config.items() if value != ABSENT}
+            config = {name: value for name, value in config.items() if value != file.tile_tuner.absent}
         yield replace(
             blank,
             **_identity(config, file.tile_tuner),
@@ -185,7 +200,7 @@ def _identity(values: Mapping[str, Any], origin: _Origin | None) -> dict[str, An
     if origin is None:
         return {"config": config}
     variant = origin.variant or str(config.pop("variant", BLANK.variant))
-    return msgspec.structs.asdict(origin) | {"variant": variant, "config": config}
+    return {name: getattr(origin, name) for name in (*LEADING, "options")} | {"variant": variant, "config": config}
 
 
 def _outcome(time: float | str | None, size_us: float, place: str) -> dict[str, Any]:
