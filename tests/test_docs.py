@@ -20,5 +20,5 @@ def test_the_python_examples_of_a_page_run_in_order(page, tmp_path):
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)# ]+)[)#]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

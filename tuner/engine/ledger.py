@@ -13,7 +13,7 @@ from typing import Any
 
 from tuner.engine.majority import NO_MAJORITY
 from tuner.engine.patience import Patience
-from tuner.measure.job import Build, Candidate, Job, Machine, Outcome
+from tuner.measure.job import COMPILING, Build, Candidate, Job, Machine, Outcome
 from tuner.measure.lab import GAVE_UP, timeout_suffix
 from tuner.op import Variant
 from tuner.records import Event, Funnel, Reused, Trial
@@ -97,10 +97,18 @@ class Ledger:
 
     def record(self, candidate: Candidate, build: Build, outcome: Outcome, reference: str = "") -> Trial:
         entry = self.entries[candidate.variant]
+        compiled = build.kernels or outcome.status in (
+            "compile_error",
+            "too_large",
+            "compiled",
+            "duplicate",
+            "abandoned",
+        )
+        failed_on_cpu = self._job.device == "cpu" and not (compiled or outcome.reason.startswith(COMPILING))
         trial = Trial(
             **self._place,
             variant=candidate.variant,
-            arch="cpu" if outcome.timing == "cpu" else self._job.arch.name,
+            arch="cpu" if outcome.timing == "cpu" or failed_on_cpu else self._job.arch.name,
             config=candidate.config,
             status=outcome.status,
             reason=outcome.reason,

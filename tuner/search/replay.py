@@ -25,7 +25,9 @@ class Table:
         groups = sorted({(each.op, each.workload, each.variant, each.gpu) for each in trials})
         if len(groups) > 1:
             first, second = ("/".join(group) for group in groups[:2])
-            raise TunerError(f"{name} holds several tables, such as {first} and {second}; export one of them")
+            raise TunerError(
+                f"{name} holds several tables, such as {first} and {second}; export one of them with --op, --workload, --variant and --gpu"
+            )
         self.trials = list({identity(each.config): each for each in trials if each.status != "duplicate"}.values())
         self.best_us = min((each.time_us for each in self.trials if each.time_us), default=math.inf)
         if self.best_us == math.inf:

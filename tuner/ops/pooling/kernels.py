@@ -105,7 +105,7 @@ def _pool(
     for chunk in range(STEPS // UNROLL):
         for step in tl.static_range(UNROLL):
             taps = (STEPS - 1 - step - chunk * UNROLL) * BLOCK_N + columns[None, :].to(rows.dtype)
-            if not SUMS and TAPS % BLOCK_N != 0:
+            if not SUMS and STEPS * BLOCK_N != TAPS:
                 # A repeated tap changes no maximum. Masking it gives packed halves a constant -inf, which ptxas 12.8
                 # turns into +inf.
                 taps = tl.minimum(taps, TAPS - 1)
