@@ -26,7 +26,8 @@ class Table:
         if len(groups) > 1:
             first, second = ("/".join(group) for group in groups[:2])
             raise TunerError(
-                f"{name} holds several tables, such as {first} and {second}; export one of them with --op, --workload, --variant and --gpu"
+                f"{name} holds several tables, such as {first} and {second}; "
+                "export one of them with --op, --workload, --variant and --gpu"
             )
         self.trials = list({identity(each.config): each for each in trials if each.status != "duplicate"}.values())
         self.best_us = min((each.time_us for each in self.trials if each.time_us), default=math.inf)
