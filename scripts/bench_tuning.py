@@ -140,7 +140,10 @@ def autotune_part(bench: Bench, options: argparse.Namespace) -> bool:
         script = ["-m", "peers.tuner_tune", GEMM_64, seed, STORE, *([options.search] if options.search else [])]
         runs.append(bench.run("tuner.tune", script, seed=seed))
     runs += [bench.run("triton.autotune", ["-m", "peers.triton_autotune", GEMM_64]) for _ in range(options.peer_runs)]
-    return judge(bench, GEMM_64, runs, [read_case(str(GEMM_64)).workloads[0].name], exhaustive=options.exhaustive)
+    name = read_case(str(GEMM_64)).workloads[0].name
+    for run in runs:
+        run.picks = dict(zip([name], run.picks.values(), strict=False))  # `tune` names a workload by its arguments.
+    return judge(bench, GEMM_64, runs, [name], exhaustive=options.exhaustive)
 
 
 def vllm_part(bench: Bench, options: argparse.Namespace) -> bool:
