@@ -137,3 +137,13 @@ def test_only_tries_the_listed_configs_that_pass_the_rules():
     only = {"a": [("nap", {"ms": 2}), ("nap", {"ms": 7}), ("nap", {"ms": 12}), ("gone", {})]}
     frame = tuner.sweep(op, [tuner.Workload("a"), tuner.Workload("b")], only=only)
     assert sorted(zip(frame["workload"], frame["ms"], strict=True)) == [("a", 2), ("a", 7)]
+
+
+@pytest.mark.parametrize("options", [{}, {"search": "random", "budget": 0.01}])
+def test_a_space_of_duplicates_is_not_walked_to_its_end(options):
+    space = tuner.Space({"a": [1, 2], "b": range(1000), "c": range(1000)})
+    variant = tuner.Variant("add", lambda x, **config: x + 1, space, kernel_key=lambda config, arch: config["a"])
+    op = tuner.Op("add", [variant], lambda workload, device: (torch.ones(2, device=device),), lambda x: x + 1)
+    frame = tuner.sweep(op, [tuner.Workload("w")], **options)
+    assert frame["rank"][0] == 1
+    assert len(frame) < 5000

@@ -116,6 +116,16 @@ def pooling_edges(device):
     assert pool([[1] * 32] * 16, split_window, device, torch.bfloat16, window=[16, 32], reduce_op="sum").item() == 512
 
 
+def pooling_with_a_tap_past_the_window(device):
+    """ptxas once turned such a tap's -inf into +inf, where one thread held two columns of packed halves."""
+    [workload] = POOLING.expand(Workload("case", {"shape": [32, 512, 20, 20], "window": 5, "stride": 1, "padding": 2}))
+    args = resolve_name(POOLING.inputs)(workload, device)
+    expected = resolve_name(POOLING.reference)(*args)
+    for tile in ((256, 2, 4, 1, 256, 1, 2, 1), (512, 2, 4, 1, 256, 2, 4, 2)):
+        result = resolve_name(POOLING.variants[1].fn)(*args, **dict(zip(TILE_PARAMETERS, tile, strict=True)))
+        assert_same(result, expected, 0, tile)
+
+
 def pooling_past_int32(device):
     workload = Workload("huge", {"shape": [2049, 1, 1024, 1024], "window": 8, "output_index": True})
     x, geometry = resolve_name(POOLING.inputs)(workload, "meta")

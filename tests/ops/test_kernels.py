@@ -51,6 +51,8 @@ def test_random_scale_factors_on_the_gpu(checks, case):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("check", ["pooling_edges", "pooling_past_int32", "packing_edges"])
+@pytest.mark.parametrize(
+    "check", ["pooling_edges", "pooling_with_a_tap_past_the_window", "pooling_past_int32", "packing_edges"]
+)
 def test_edge_cases_on_the_gpu(checks, check):
     checks[check]("cuda")

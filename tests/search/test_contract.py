@@ -41,3 +41,11 @@ def test_each_member_that_was_not_told_is_proposed_once(choice, in_flight):
 def test_the_seed_decides_the_order(choice):
     first, again, other = (drain(make_search(choice, SPACE, seed=seed, stops=False), 1) for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_a_sampler_that_was_given_values_keeps_to_them():
+    fixed = optuna.samplers.PartialFixedSampler({"a": 2}, optuna.samplers.RandomSampler(seed=0))
+    grid = optuna.samplers.GridSampler({"a": [1, 8], "b": ["x", "z"], "c": [True]})
+    assert [config["a"] for config in drain(make_search(fixed, SPACE, seed=0, stops=False), 1)] == [2] * 6
+    tried = drain(make_search(grid, SPACE, seed=0, stops=False), 1)
+    assert sorted((config["a"], config["b"]) for config in tried) == [(1, "x"), (8, "x"), (8, "z")]

@@ -118,3 +118,18 @@ def test_the_replay_command(tmp_path):
     assert all(1 < count < 100 for count in evaluations("--workers", "4"))
     assert evaluations("--prior", table) == [1, 1]
     assert evaluations("--search", "exhaustive") == [None, None]
+
+
+@pytest.mark.parametrize("priors", [[], [prior(bowl)]])
+def test_stored_results_that_have_settled_it_end_it_whoever_leads(priors):
+    search = make_search(None, SPACE, seed=0, stops=True, priors=lambda: priors)
+    for number, config in enumerate(SPACE.sample(70)):
+        search.tell(config, 10 - number / 1000)
+    assert [search.ask() for _ in range(4)] == [None] * 4
+
+
+def test_a_trial_that_the_budget_cut_off_is_no_failure_in_a_prior():
+    place = {"op": "o", "workload": "w", "variant": "v", "gpu": "G", "arch": "sm90", "context": "old"}
+    trials = [Trial(**place, config={"a": a}, status="ok", time_us=1.0) for a in range(4)]
+    trials.append(Trial(**place, config={"a": 4}, status="abandoned", reason="the budget ran out"))
+    assert nearest_priors(trials, "v", Workload("w"), "G", "now")[0].times_us == [1.0] * 4

@@ -81,18 +81,25 @@ class Scheduler:
         if not self._stopped and time.monotonic() > self._deadline and self._has_result():
             self._stopped = True
             self._lab.cancel(running_too=False)
-        while self._may_ask() and (candidate := self._proposals.ask()) is not None:
-            self._start(candidate)
+        has_more = self._start_some()
         if self._parked and not self._builds and not (self._vote and self._runs):
             self._unpark()
             return True
         in_flight = self._builds | self._runs
         left = self._deadline - time.monotonic()
-        done, _ = wait(in_flight, left if 0 < left < math.inf else None, FIRST_COMPLETED)
+        done, _ = wait(in_flight, 0 if has_more else left if 0 < left < math.inf else None, FIRST_COMPLETED)
         for future in [each for each in in_flight if each in done]:
             (self._builds if future in self._builds else self._runs).pop(future)(future.result())
         self._timing_on_cpu &= bool(self._runs)
-        return bool(in_flight)
+        return has_more or bool(in_flight)
+
+    def _start_some(self) -> bool:
+        """True if more could be started. Duplicates take no worker, so a run of them must not hold up the loop."""
+        for _ in range(self._lab.compilers + 1):
+            if not self._may_ask() or (candidate := self._proposals.ask()) is None:
+                return False
+            self._start(candidate)
+        return True
 
     def _has_result(self) -> bool:
         """A budget too short for anything still yields a result for each variant, or the first wave's failures."""

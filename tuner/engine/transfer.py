@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
+from tuner.measure.lab import GAVE_UP
 from tuner.nearness import distance
 from tuner.op import Workload
 from tuner.records import Trial
@@ -17,7 +18,7 @@ _FEWEST_TIMES = 4
 """A table with fewer times says too little about which configs are fast."""
 _OTHER_GPU = 0.5
 """Another GPU counts as this many doublings of a size."""
-_NO_VERDICT = ("duplicate", "compiled", "out_of_memory")
+_NO_VERDICT = ("duplicate", "compiled", "out_of_memory", "abandoned")
 
 
 def shipped_stores() -> list[Path]:
@@ -32,7 +33,7 @@ def nearest_priors(trials: Iterable[Trial], variant: str, workload: Workload, gp
     tables: dict[tuple[str, str, str], dict[str, Trial]] = {}
     for trial in trials:
         comparable = trial.variant == variant and (trial.gpu == "cpu") == (gpu == "cpu")
-        if comparable and trial.status not in _NO_VERDICT:
+        if comparable and (trial.status not in _NO_VERDICT or trial.reason == GAVE_UP):
             tables.setdefault((trial.workload, trial.gpu, trial.context), {})[identity(trial.config)] = trial
     tables.pop((workload.name, gpu, context), None)
 

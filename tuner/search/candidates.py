@@ -14,6 +14,7 @@ _ALL = 1500
 _POOL = 16_000
 _DRAWN = 500
 _MUTANTS = 300
+_PAIRED = 32
 _REACH = 16
 """How many values up and down a step may go."""
 
@@ -54,6 +55,9 @@ class Candidates:
     def near(self, row: Codes) -> Codes:
         """The untried members that differ in one parameter, or by one value each in two."""
         adjacent = self.steps(row, 1)
+        adjacent = adjacent[(adjacent != row).any(axis=1)]
+        if len(adjacent) > _PAIRED:
+            adjacent = self._generator.choice(adjacent, _PAIRED, replace=False)
         pairs = (adjacent[:, None] + adjacent - row).reshape(-1, len(row))
         moved = adjacent != row
         apart = ~(moved[:, None] & moved).any(axis=2).reshape(-1)

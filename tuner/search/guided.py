@@ -33,6 +33,7 @@ _PRIOR_WEIGHT, _PRIOR_SLOPE, _PRIOR_DISTANCE = 0.5, 0.3, 0.05
 """What priors count for in the expected score, the variance of that, and their weight in the model's distance."""
 _FOLLOWED_AT_ONCE, _FOLLOWED = 3, 10
 _HEDGED = 12
+_ONLY_DUPLICATES = 200
 _MODELLED = 128
 """The model sees this many results at most: the fastest half of them, and a random half."""
 _GAIN = 0.99
@@ -64,7 +65,7 @@ class GuidedSearch:
         self._promising = self._book.encode([])
         """The best candidates of the last proposal, which a random draw would lose."""
         self._best_us = math.inf
-        self._counted = self._since_gain = self._asked = self._followed = 0
+        self._counted = self._since_gain = self._asked = self._followed = self._duplicates_in_a_row = 0
 
     def tell(
         self, config: Config, time_us: float | None, *, compile_s: float | None = None, free: bool = False
@@ -77,6 +78,7 @@ class GuidedSearch:
         self._results[key] = (row, time_us or math.inf, compile_s or math.nan)
         self._counted += not free
         self._since_gain += not free
+        self._duplicates_in_a_row = self._duplicates_in_a_row + 1 if free else 0
         if time_us and time_us < _GAIN * self._best_us:
             self._best_us, self._since_gain = time_us, 0
 
@@ -117,12 +119,18 @@ class GuidedSearch:
             merit = self._by_spread(pool, rows)
         return np.asarray(pool[merit.argmin()])
 
+    @property
+    def has_settled(self) -> bool:
+        patience = (_SETTLED_WITH_PRIORS if self._guides else _SETTLED) * (1 if self._best_us < math.inf else 8)
+        stale = self._since_gain >= max(patience, (self._counted - self._since_gain) / 2)
+        return self._stops and (stale or self._duplicates_in_a_row >= _ONLY_DUPLICATES)
+
     def _pool(self, leaders: Codes) -> Codes:
         candidates, has_leader = self._candidates, self._best_us < math.inf
-        patience = (_SETTLED_WITH_PRIORS if self._guides else _SETTLED) * (1 if has_leader else 8)
-        if self._stops and self._since_gain >= max(patience, (self._counted - self._since_gain) / 2):
-            # It ends once no single step from the leader is untried.
-            return candidates.untried(candidates.steps(leaders[0], 1)) if has_leader else leaders[:0]
+        if self.has_settled:
+            # It ends once no single step from the leader is untried. Stored results that have settled it end it at
+            # once: their finals may have put another of the tied configs in the lead.
+            return candidates.untried(candidates.steps(leaders[0], 1)) if has_leader and self._asked else leaders[:0]
         # An optimum often lies beside a cliff, where the model expects little. It is a step or two from a leader.
         if has_leader and self._since_gain > _STALLED and self._asked % 2 == 0:
             near = candidates.near(leaders[0])
@@ -200,7 +208,7 @@ class Hedged:
 
     def ask(self) -> Config | None:
         self._turn += 1
-        is_cold_turn = self._turn == 2 or (self._turn > 2 and self._turn % 2 == 1)
+        is_cold_turn = (self._turn == 2 or (self._turn > 2 and self._turn % 2 == 1)) and not self._warm.has_settled
         while is_cold_turn and len(self._cold_asked) < _HEDGED and (config := self._cold.ask()) is not None:
             key = identity(config)
             self._cold_asked.add(key)

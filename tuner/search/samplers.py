@@ -17,6 +17,8 @@ from tuner.space import Config
 
 _PATIENCE = 8
 """Proposals in a row that may be repeats or invalid. After that, a random member is tried."""
+_LAST_PATIENCE = 200
+"""The same for a sampler that keeps to the user's values. After that, the search ends."""
 
 
 def is_sampler(value: object) -> bool:
@@ -46,13 +48,16 @@ class OptunaSearch:
         self._optuna, self._space = optuna, space
         self._values: dict[str, list[Any]] = {}
         self._distributions: dict[str, optuna.distributions.BaseDistribution] = {}
+        # A sampler sees indices, which keep the values' order, unless the user has given it values of their own.
+        self._by_value = isinstance(sampler, optuna.samplers.GridSampler | optuna.samplers.PartialFixedSampler)
         for name, values in space.parameters.items():
-            if all(type(value) in (int, float) for value in values):
+            if all(type(value) in (int, float) for value in values) and not self._by_value:
                 self._values[name] = sorted(values)
                 self._distributions[name] = optuna.distributions.IntDistribution(0, len(values) - 1)
             else:
                 self._values[name] = list(values)
-                self._distributions[name] = optuna.distributions.CategoricalDistribution(range(len(values)))
+                choices = values if self._by_value else range(len(values))
+                self._distributions[name] = optuna.distributions.CategoricalDistribution(choices)
         with self._quietly():
             sampler = self._named(sampler, seed) if isinstance(sampler, str) else sampler
             self._study = optuna.create_study(sampler=sampler)
@@ -64,12 +69,16 @@ class OptunaSearch:
         if len(self._scores) + len(self._waiting) >= self._space.size:
             return None
         with self._quietly():
-            for _ in range(_PATIENCE):
+            for _ in range(_LAST_PATIENCE if self._by_value else _PATIENCE):
                 try:
                     trial = self._study.ask(self._distributions)
                 except ImportError as error:
                     raise TunerError(f"this Optuna sampler needs a package that is missing: {error}") from None
-                config = {name: values[trial.params[name]] for name, values in self._values.items()}
+                except ValueError as error:
+                    raise TunerError(f"the Optuna sampler does not fit the space: {error}") from None
+                config = dict(trial.params)
+                if not self._by_value:
+                    config = {name: values[config[name]] for name, values in self._values.items()}
                 key = identity(config)
                 if key in self._scores or config not in self._space:
                     self._finish(trial, self._scores.get(key, math.inf))
@@ -78,6 +87,8 @@ class OptunaSearch:
                 else:
                     self._waiting[key] = [trial]
                     return config
+        if self._by_value:
+            return None
         config = next(each for each in self._spare if identity(each) not in self._scores | self._waiting)
         self._waiting[identity(config)] = []
         return config
@@ -93,7 +104,9 @@ class OptunaSearch:
                 self._finish(trial, score)
             if not trials:
                 params = {name: list(map(repr, self._values[name])).index(repr(config[name])) for name in config}
-                made = self._optuna.trial.create_trial(params=params, distributions=self._distributions, value=score)
+                made = self._optuna.trial.create_trial(
+                    params=config if self._by_value else params, distributions=self._distributions, value=score
+                )
                 self._study.add_trial(made)
 
     def _named(self, name: str, seed: int) -> Any:
