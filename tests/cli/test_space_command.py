@@ -1,10 +1,10 @@
 import json
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import pytest
+
+import tuner
 
 AREA = """
 [parameters]
@@ -113,5 +113,4 @@ def test_quick_commands_load_no_heavy_library(args):
 
 
 def test_the_version_is_the_packages(cli):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    assert cli("--version").out == f"{project['name']} {project['version']}\n"
+    assert cli("--version").out == f"tile-tuner {tuner.__version__}\n"
