@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tuner.applying.applied import apply as apply
     from tuner.applying.calls import tuned as tuned
     from tuner.applying.choosing import lookup as lookup
+    from tuner.applying.dispatch import Dispatcher as Dispatcher
     from tuner.checking import check as check
     from tuner.errors import TunerError as TunerError
     from tuner.measure import warm_up as warm_up
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Dispatcher": "applying.dispatch",
     "Interrupted": "tuning",
     "Op": "op",
     "Rejection": "space",

@@ -1,8 +1,10 @@
 """How far apart two workloads are, for carrying a config from one to the other."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+Distance: TypeAlias = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 
 
 def distance(options_a: Mapping[str, Any], options_b: Mapping[str, Any]) -> float:

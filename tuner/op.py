@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from tuner import nearness
 from tuner.space import Config, Rejection, Space
 from tuner.space.archs import Arch
 
@@ -69,6 +70,9 @@ class Op:
     """A small workload of the same kind, for checking a kernel's body in the interpreter."""
     moved_bytes: Callable[[Workload], int] | None = None
     """The fewest bytes that must be read and written. None counts every argument and result once."""
+    distance: nearness.Distance = nearness.distance
+    """How far the options of a tuned workload are from those of a new one, in doublings of a size. It is infinite where
+    the first one's configs say nothing about the second."""
 
     def concrete(self, workloads: Sequence[Workload]) -> list[Workload]:
         """The workloads that these stand for, checked."""

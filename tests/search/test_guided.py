@@ -11,6 +11,7 @@ import pytest
 from tuner import Space, Workload
 from tuner.engine.patience import Patience
 from tuner.engine.transfer import nearest_priors
+from tuner.nearness import distance
 from tuner.records import Trial
 from tuner.search import make_search
 from tuner.search.priors import Prior
@@ -90,7 +91,7 @@ def test_priors_are_the_nearest_tables_but_never_the_current_one():
 
     trials = [*table("far", 4096), *table("near", 128), *table("this", 64), *table("cpu", 65, gpu="cpu")]
     trials += [*table("float", 66, dtype="float"), *table("other", 67, variant="w"), *table("this", 63, context="old")]
-    found = nearest_priors(trials, "v", Workload("this", {"n": 64, "dtype": "half"}), "G", "now")
+    found = nearest_priors(trials, "v", Workload("this", {"n": 64, "dtype": "half"}), "G", "now", distance)
     assert [each.times_us[0] for each in found] == [63, 128, 4096]
 
 
@@ -132,4 +133,4 @@ def test_a_trial_that_the_budget_cut_off_is_no_failure_in_a_prior():
     place = {"op": "o", "workload": "w", "variant": "v", "gpu": "G", "arch": "sm90", "context": "old"}
     trials = [Trial(**place, config={"a": a}, status="ok", time_us=1.0) for a in range(4)]
     trials.append(Trial(**place, config={"a": 4}, status="abandoned", reason="the budget ran out"))
-    assert nearest_priors(trials, "v", Workload("w"), "G", "now")[0].times_us == [1.0] * 4
+    assert nearest_priors(trials, "v", Workload("w"), "G", "now", distance)[0].times_us == [1.0] * 4

@@ -1,1 +1,1 @@
-"""Puts exported winners to work. Only `calls`, which runs the user's code, loads torch."""
+"""Puts exported winners to work. `applied` and `choosing` load neither torch nor Triton."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType
@@ -12,12 +11,12 @@ from typing import Any, TypeAlias
 import torch
 
 from tuner.applying import applied
-from tuner.applying.choosing import Choice, Judge, arch_named, as_workload, for_rules, lookup, say_once
+from tuner.applying.choosing import Choice, Judge, as_workload, for_rules, lookup, say_once
+from tuner.applying.devices import gpu_of
 from tuner.engine.naming import function_name, workload_of
 from tuner.errors import TunerError
 from tuner.measure.fingerprint import fingerprint
 from tuner.measure.job import Arguments, Candidate, Program
-from tuner.measure.machine import arch_of
 from tuner.measure.parcel import pack
 from tuner.op import Op, Variant, Workload
 from tuner.space import Config, Space
@@ -61,7 +60,7 @@ class Tuned:
     def _choose(self, arguments: Arguments) -> _Plan:
         op, workload = self._describe(arguments)
         program = Program(op.inputs, {each.name: each.fn for each in op.variants}, None)
-        gpu, arch = _gpu(_device_for(op, arguments))
+        gpu, arch = gpu_of(_device_for(op, arguments))
         choice = lookup(op, workload, gpu=gpu, arch=arch, nearest=self._nearest) or _own_defaults(op, arguments)
         if choice is None:
             raise TunerError(f"{op.name} has no config for {workload.name} on {gpu}: {_no_default(op, workload, arch)}")
@@ -149,14 +148,6 @@ def _device_for(op: Op, arguments: Arguments) -> torch.device:
     if not devices and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
-
-
-@functools.cache
-def _gpu(device: torch.device) -> tuple[str, Arch]:
-    if device.type == "cpu":
-        return "cpu", arch_named("cpu")
-    properties = torch.cuda.get_device_properties(device)
-    return properties.name, arch_of(properties)
 
 
 def _devices(value: Any) -> tuple[torch.device, ...]:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from tuner.applying import applied
 from tuner.errors import TunerError
+from tuner.nearness import Distance, distance
 from tuner.op import Op, Workload
 from tuner.space import Config, Space
 from tuner.space.archs import ARCHS, DEFAULT_ARCH, Arch, get_arch
@@ -64,11 +65,11 @@ class Judge:
         rejection = self._rejection or self.spaces[variant].why(config)
         return f"it fails the rule {rejection.rule!r}: {rejection.reason}" if rejection else None
 
-    def default(self) -> Choice | None:
-        """The first default config that passes the rules, or else a variant with no parameters, the baseline first."""
+    def defaults(self) -> Iterator[Choice]:
+        """The default configs that pass the rules, then the variants with no parameters, the baseline first."""
         pairs = [(each.name, each.default) for each in self._op.variants if each.default is not None]
         pairs += [(each.name, {}) for each in sorted(self._op.variants, key=lambda each: not each.baseline)]
-        return next((Choice(name, dict(each), "default") for name, each in pairs if not self.why_not(name, each)), None)
+        return (Choice(name, dict(each), "default") for name, each in pairs if not self.why_not(name, each))
 
 
 def lookup(
@@ -101,13 +102,14 @@ def lookup(
 
     winners = [each for each in winners if each.op == name]
     choice, passed_over = None, ""
-    for match, winner in _candidates(winners, workload, gpu, arch.name, nearest):
+    measure = None if not nearest else op.distance if isinstance(op, Op) else distance
+    for match, winner in candidates(winners, workload, gpu, arch.name, measure):
         reason = judge and judge.why_not(winner.variant, winner.config)
         if not reason:
             choice = Choice(winner.variant, dict(winner.config), match, winner)
             break
         passed_over = passed_over or f" The winner of {winner.workload} on {winner.gpu} was passed over: {reason}."
-    choice = choice or (judge.default() if judge else None)
+    choice = choice or (next(judge.defaults(), None) if judge else None)
     if passed_over or choice is None or choice.match != "exact":
         message = f"{name}, {workload.name} on {gpu}: {_outcome(choice, winners)}.{passed_over}"
         say_once(name, (message, json.dumps(dict(workload.options), sort_keys=True, default=repr)), message)
@@ -152,23 +154,23 @@ def _concrete(op: Op, workload: Workload, arch: Arch) -> Workload:
     return meant[0]
 
 
-def _candidates(
-    winners: Sequence[Winner], workload: Workload, gpu: str, arch: str, nearest: bool
+def candidates(
+    winners: Sequence[Winner], workload: Workload, gpu: str, arch: str, measure: Distance | None
 ) -> Iterator[tuple[Match, Winner]]:
+    """Winners in the order that they are tried. With no `measure`, only those of this very workload."""
     here = [each for each in winners if each.gpu == gpu]
     related = [each for each in winners if each.gpu != gpu and arch and each.arch == arch]
     tiers: list[tuple[list[Winner], Match, Match]] = [(here, "exact", "nearest"), (related, "arch", "arch")]
     for tier, same, near in tiers:
         yield from ((same, each) for each in tier if each.is_for(workload))
-        if nearest and tier:
-            yield from ((near, each) for each in _nearest_first(tier, workload))
+        if measure and tier:
+            yield from ((near, each) for each in _nearest_first(tier, workload, measure))
 
 
-def _nearest_first(winners: Sequence[Winner], workload: Workload) -> list[Winner]:
-    from tuner.nearness import distance
-
-    pairs = [(distance(each.options, workload.options), each) for each in winners]
-    return [each for far, each in sorted(pairs, key=lambda pair: pair[0]) if 0 < far < math.inf]
+def _nearest_first(winners: Sequence[Winner], workload: Workload, measure: Distance) -> list[Winner]:
+    others = [each for each in winners if each.options and not each.is_for(workload)]
+    pairs = [(measure(each.options, workload.options), each) for each in others]
+    return [each for far, each in sorted(pairs, key=lambda pair: pair[0]) if far < math.inf]
 
 
 def _outcome(choice: Choice | None, winners: Sequence[Winner]) -> str:

@@ -165,7 +165,7 @@ class Sweeper:
 
         def priors(entry: Entry) -> list[Prior]:
             known = [*self._history, *self.trials]
-            return nearest_priors(known, entry.variant.name, job.workload, machine.gpu, entry.context)
+            return nearest_priors(known, entry.variant.name, job.workload, machine.gpu, entry.context, op.distance)
 
         proposals = Proposals(ledger, self._settings, priors)
         Scheduler(lab, ledger, proposals, has_reference=op.reference is not None, default=default).run(deadline)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tuner.measure.lab import GAVE_UP
-from tuner.nearness import distance
+from tuner.nearness import Distance
 from tuner.op import Workload
 from tuner.records import Trial
 from tuner.search.members import identity
@@ -28,7 +28,9 @@ def shipped_stores() -> list[Path]:
     return [store for name in ("h100", "h200") if (store := folder / name).is_dir()]
 
 
-def nearest_priors(trials: Iterable[Trial], variant: str, workload: Workload, gpu: str, context: str) -> list[Prior]:
+def nearest_priors(
+    trials: Iterable[Trial], variant: str, workload: Workload, gpu: str, context: str, distance: Distance
+) -> list[Prior]:
     """Other sizes of this workload, other GPUs and earlier versions of the kernel, nearest first."""
     tables: dict[tuple[str, str, str], dict[str, Trial]] = {}
     for trial in trials:

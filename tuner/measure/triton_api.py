@@ -146,6 +146,16 @@ class Launch:
     def compile(self) -> Any:
         return _jit_run(self.kernel, *self.args, grid=self.grid, warmup=True, **self.kwargs)
 
+    def load(self) -> tuple[Any, Callable[..., Any], list[Any]]:
+        """The compiled kernel, its own launcher, and the arguments that carry out this launch, less the stream.
+
+        That launcher checks nothing, and takes an address in place of a tensor.
+        """
+        compiled = self.compile()
+        launcher = compiled.run  # This loads the binary.
+        fixed = (*(*self.grid, 1, 1)[:3], None, compiled.function, compiled.packed_metadata, None, None, None)
+        return compiled, launcher, [*fixed, *_named_arguments(self.kernel, self.args, self.kwargs).values()]
+
     def runtime_arguments(self) -> list[Any]:
         """The arguments that are not compiled into the binary."""
         named = _named_arguments(self.kernel, self.args, self.kwargs)
@@ -153,6 +163,17 @@ class Launch:
 
 
 _jit_run = jit.JITFunction.run
+
+STREAM_POSITION = 3
+"""Among the arguments that `Launch.load` gives."""
+
+
+def stream_getter(device: int | None) -> Callable[[], int]:
+    return functools.partial(triton.runtime.driver.active.get_current_stream, device)
+
+
+def is_interpreting() -> bool:
+    return bool(triton.knobs.runtime.interpret)
 
 
 def _named_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -163,7 +184,7 @@ def _named_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
 
 
 def _kernel_class() -> Any:
-    if triton.knobs.runtime.interpret:
+    if is_interpreting():
         return import_module("triton.runtime.interpreter").InterpretedFunction
     return jit.JITFunction
 

@@ -1,0 +1,26 @@
+"""Writes each op's winners.json from the committed results.
+
+python scripts/ship_winners.py [OP...]
+"""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+import tuner
+from tuner.engine.transfer import shipped_stores
+from tuner.export import export
+from tuner.ops import OP_NAMES
+
+OPS = Path(tuner.__file__).with_name("ops")
+
+
+def write(op: str, path: Path) -> None:
+    frame = pd.concat([tuner.load(store) for store in shipped_stores()], ignore_index=True)
+    export(frame[frame["op"] == op], "json", path)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or OP_NAMES:
+        write(name, OPS / name / "winners.json")

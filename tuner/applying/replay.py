@@ -1,0 +1,174 @@
+"""Repeats a call that only allocates and launches, without running its Python again.
+
+Triton's own launch path costs more host time than a small kernel runs for, nearly all of it to find the binary.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from tuner.measure import triton_api
+
+_Maker: TypeAlias = Callable[[list[torch.Tensor]], Any]
+"""Makes a value from a call's tensors: its inputs, then what it allocates."""
+
+_ALLOCATIONS = {"empty", "empty_strided", "empty_like", "new_empty", "new_empty_strided"}
+_VIEWS = {"__get__", "__getitem__", "as_strided", "contiguous", "detach", "expand", "flatten", "narrow", "permute"}
+_VIEWS |= {"reshape", "select", "squeeze", "t", "transpose", "unflatten", "unsqueeze", "view"}
+_QUESTIONS = {"__get__", "__len__", "data_ptr", "dim", "element_size", "get_device", "is_contiguous", "numel", "size"}
+_QUESTIONS |= {"is_floating_point", "storage_offset", "stride"}
+
+_recording = threading.Lock()
+
+
+class _NotReplayable(BaseException):
+    """Not an `Exception`, so that a launcher's own fallback cannot swallow it."""
+
+
+def replay_of(call: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> Callable[..., Any] | None:
+    """A faster `call(*tensors)` for the current device, or None if the call does more than allocate, view and launch.
+
+    Its kernels are compiled and loaded here, but not run. Later tensors must be like these in all but their values and
+    addresses: shape, strides, dtype, device and 16-byte alignment.
+    """
+    inputs = [tensor.detach() for tensor in tensors]  # One tensor that is given twice must still be two inputs.
+    tape, thread = _Tape(inputs), threading.get_ident()
+
+    def note(launch: triton_api.Launch, proceed: Callable[[], Any]) -> Any:
+        if threading.get_ident() != thread:
+            return proceed()
+        with torch._C.DisableTorchFunction():
+            return tape.add_launch(launch)
+
+    try:
+        with _recording, triton_api.intercept(note), tape:
+            result = call(*inputs)
+        return _player(tape.allocations, tape.launches, tape.maker(result), inputs[0].device)
+    except _NotReplayable:
+        return None
+
+
+def _player(allocations: list[Any], launches: list[Any], result: _Maker, device: torch.device) -> Callable[..., Any]:
+    allocate = _allocator(device)
+    current_stream = triton_api.stream_getter(device.index)
+
+    def play(*inputs: torch.Tensor) -> Any:
+        tensors = [*inputs]
+        for shape, strides, dtype in allocations:
+            tensors.append(allocate(shape, strides, dtype))
+        stream = current_stream()
+        for launcher, template, pointers, others in launches:
+            arguments = template.copy()
+            arguments[triton_api.STREAM_POSITION] = stream
+            for position, slot, offset in pointers:
+                arguments[position] = tensors[slot].data_ptr() + offset
+            for position, make in others:
+                arguments[position] = make(tensors)
+            launcher(*arguments)
+        return result(tensors)
+
+    return play
+
+
+def _allocator(device: torch.device) -> Callable[..., torch.Tensor]:
+    """What Inductor's code allocates with. It skips the dispatcher, which is most of `torch.empty_strided`'s time."""
+    allocate: Callable[..., torch.Tensor] = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
+    return allocate
+
+
+class _Tape(TorchFunctionMode):
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self.allocations: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]] = []
+        self.launches: list[Any] = []
+        self._roots = list(inputs)
+        self._slots = {id(tensor): (slot, tensor) for slot, tensor in enumerate(inputs)}
+        """The root that each tensor is a view of. Holding the tensor keeps its id from being used again."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if name not in _ALLOCATIONS | _VIEWS | _QUESTIONS:
+            raise _NotReplayable
+        result = func(*args, **(kwargs or {}))
+        if not isinstance(result, torch.Tensor):
+            return result
+        if name in _ALLOCATIONS and result.device == self._roots[0].device:
+            self._slots[id(result)] = len(self._roots), result
+            self._roots.append(result)
+            self.allocations.append((tuple(result.shape), result.stride(), result.dtype))
+        elif name in _VIEWS and result.untyped_storage() is args[0].untyped_storage():
+            self._slots[id(result)] = self._slot(args[0]), result
+        else:
+            raise _NotReplayable
+        return result
+
+    def add_launch(self, launch: triton_api.Launch) -> Any:
+        compiled, launcher, template = launch.load()
+        pointers, others = [], []
+        for position, value in enumerate(template):
+            if isinstance(value, torch.Tensor):
+                slot = self._slot(value)
+                pointers.append((position, slot, value.data_ptr() - self._roots[slot].data_ptr()))
+                template[position] = None
+            elif _holds_tensor(value):
+                others.append((position, self.maker(value)))
+                template[position] = None
+        self.launches.append((launcher, template, pointers, others))
+        return compiled
+
+    def maker(self, value: Any) -> _Maker:
+        """It holds none of the recorded tensors, so their memory is freed."""
+        if isinstance(value, torch.Tensor):
+            slot = self._slot(value)
+            root = self._roots[slot]
+            if value is root:
+                return lambda tensors: tensors[slot]
+            if value.dtype == root.dtype:
+                return functools.partial(
+                    _view, slot, value.shape, value.stride(), int(value.storage_offset() - root.storage_offset())
+                )
+        elif type(value) is tuple:
+            makers = [self.maker(each) for each in value]
+            return lambda tensors: tuple([make(tensors) for make in makers])
+        elif _is_descriptor(value):
+            blank = copy.copy(value)
+            blank.base = None
+            return functools.partial(_descriptor, blank, self.maker(value.base))
+        elif value is None or isinstance(value, int | float | str):
+            return lambda _: value
+        raise _NotReplayable
+
+    def _slot(self, tensor: torch.Tensor) -> int:
+        if id(tensor) not in self._slots:
+            raise _NotReplayable
+        return self._slots[id(tensor)][0]
+
+
+def _view(slot: int, shape: Sequence[int], strides: Sequence[int], offset: int, tensors: list[torch.Tensor]) -> Any:
+    return tensors[slot].as_strided(shape, strides, tensors[slot].storage_offset() + offset)
+
+
+def _descriptor(blank: Any, base: _Maker, tensors: list[torch.Tensor]) -> Any:
+    descriptor = object.__new__(type(blank))  # Its own checks passed when it was recorded.
+    vars(descriptor).update(vars(blank), base=base(tensors))
+    return descriptor
+
+
+def _is_descriptor(value: Any) -> bool:
+    """A TMA descriptor, of Triton's or of Gluon's."""
+    return isinstance(getattr(value, "base", None), torch.Tensor) and hasattr(value, "block_shape")
+
+
+def _holds_tensor(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_tensor, value))
+    return hasattr(value, "data_ptr") or _is_descriptor(value)
