@@ -7,15 +7,44 @@ miss counted as 400.
 """
 
 import argparse
+import random
 import statistics
 from pathlib import Path
 
 from tuner.search.priors import Prior
-from tuner.search.replay import LIMIT, Table, replay
+from tuner.search.replay import LIMIT, Table, replay, steps
 from tuner.store.imports import read
 
 NVIDIA, AMD = ("A100", "A4000"), ("MI250X", "W6600")
 PUBLIC = [f"convolution__{gpu}" for gpu in NVIDIA + AMD] + [f"dedispersion__{gpu}" for gpu in AMD]
+
+
+def corners(table, count):
+    """Tables of 49 to 200 configs, such as one would list by hand: a few of each parameter's values."""
+    generator, found = random.Random(0), 0
+    for _ in range(100 * count):
+        values = {name: list(some) for name, some in table.space.parameters.items()}
+        trials = table.trials
+        while len(trials) > 200:
+            name = generator.choice([name for name, some in values.items() if len(some) > 1])
+            dropped = values[name].pop(generator.randrange(len(values[name])))
+            trials = [each for each in trials if each.config[name] != dropped]
+        if len(trials) > 48 and any(each.time_us for each in trials):
+            yield Table(trials, "a corner")
+            if (found := found + 1) == count:
+                return
+
+
+def show_small_spaces(tables):
+    shares, losses = [], []
+    for seed, small in enumerate(corner for table in tables for corner in corners(table, 10)):
+        tried = [step.trial for step in steps(small, search=None, seed=seed, workers=15, stops=True)]
+        shares.append(len(tried) / len(small.trials))
+        losses.append(min(each.time_us for each in tried if each.time_us) / small.best_us - 1)
+    print(
+        f"{len(shares)} small spaces, 15 workers, stopping by itself: {statistics.mean(shares):.0%} of configs tried; "
+        f"{sum(each > 0.02 for each in losses)} picks lose over 2%, and the worst {max(losses):.1%}"
+    )
 
 
 def main():
@@ -55,6 +84,7 @@ def main():
         print(f"choosing among {tables[name].space.size:,} configs: {ms:.1f} ms a proposal")
     if options.search:
         return
+    show_small_spaces(tables.values())
     show("cold, 16 workers", {name: runs(name, workers=16) for name in cold})
     show("from the other shapes", {name: runs(name, kin(name)) for name in triton})
     show("from the other vendor", {name: runs(name, other_vendor(name)) for name in PUBLIC})

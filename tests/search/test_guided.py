@@ -134,3 +134,15 @@ def test_a_trial_that_the_budget_cut_off_is_no_failure_in_a_prior():
     trials = [Trial(**place, config={"a": a}, status="ok", time_us=1.0) for a in range(4)]
     trials.append(Trial(**place, config={"a": 4}, status="abandoned", reason="the budget ran out"))
     assert nearest_priors(trials, "v", Workload("w"), "G", "now", distance)[0].times_us == [1.0] * 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_in_a_modest_space_it_skips_the_hopeless_and_a_resumed_run_agrees(seed):
+    space = Space({"a": POWERS[2:], "b": POWERS[:4], "c": POWERS[2:6], "kind": ["y"], "flag": [False, True]})
+    tried = run(space, bowl, seed=seed)
+    assert BEST in tried
+    assert len(tried) < space.size / 3
+    resumed = make_search(None, space, seed=seed, stops=True)
+    for number, config in enumerate(tried):
+        resumed.tell(config, bowl(config) * (1.005 if number % 2 else 0.995))
+    assert resumed.ask() is None

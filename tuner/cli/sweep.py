@@ -51,10 +51,6 @@ def sweep(
     carries on from there.
     """
     started = time.monotonic()
-    from tuner.measure import warm_up
-
-    warm_up()  # The workers import torch while this process reads the file.
-
     from tuner.cli.known_winners import tell_left_out, winners_for
     from tuner.cli.source import arch_option, read_source
     from tuner.cli.tally import Tally

@@ -91,7 +91,8 @@ class Sweeper:
             return
         parcel, tensors = pack(Program(op.inputs, {each.name: each.fn for each in op.variants}, op.reference))
         with self._store or contextlib.nullcontext(), lease() as pool, _shipped(tensors, pool) as cargo:
-            import_module("tuner.store.frames")  # pandas is needed at the end, and the workers are not up yet.
+            for name in ("frames", "sealing"):  # They are needed at the end, and the workers are not up yet.
+                import_module(f"tuner.store.{name}")
             stored = self._stored
             machine = self._machine(pool, tensors)
             arch = machine.arch or self._arch or get_arch(DEFAULT_ARCH)

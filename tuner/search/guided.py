@@ -32,6 +32,12 @@ _STALLED, _STUCK, _SETTLED, _SETTLED_WITH_PRIORS = 10, 25, 60, 40
 _PRIOR_WEIGHT, _PRIOR_SLOPE, _PRIOR_DISTANCE = 0.5, 0.3, 0.05
 """What priors count for in the expected score, the variance of that, and their weight in the model's distance."""
 _FOLLOWED_AT_ONCE, _FOLLOWED = 3, 10
+_MODEST_SPACE, _SURE_AFTER = 200, 24
+"""Patience alone would try nearly all of a space this small, so after so many results the hopeless are skipped."""
+_HOPELESS, _HOPELESS_ON_RESUMING = 3.0, 2.3
+"""Deviations behind the leader. With the gap, the finals' small changes to times do not reopen a finished search."""
+_SLOWEST_RATIO, _FRESH_FITS = 4, 6
+"""For judging hope: the multiple of the best time past which all times count alike, and the steps of learning."""
 _HEDGED = 12
 _ONLY_DUPLICATES = 200
 _MODELLED = 128
@@ -58,6 +64,7 @@ class GuidedSearch:
             np.r_[encoder.slopes, np.full(guides, _PRIOR_SLOPE / max(guides, 1))],
         )
         self._stops = stops
+        self._drops_hopeless = stops and space.size <= _MODEST_SPACE
         self._results: dict[str, tuple[Codes, float, float]] = {}
         """A config's codes, time and compile time."""
         self._in_flight: dict[str, Codes] = {}
@@ -130,13 +137,31 @@ class GuidedSearch:
         if self.has_settled:
             # It ends once no single step from the leader is untried. Stored results that have settled it end it at
             # once: their finals may have put another of the tied configs in the lead.
-            return candidates.untried(candidates.steps(leaders[0], 1)) if has_leader and self._asked else leaders[:0]
+            steps = candidates.steps(leaders[0], 1) if has_leader and self._asked else leaders[:0]
+            return self._hopeful(candidates.untried(steps))
         # An optimum often lies beside a cliff, where the model expects little. It is a step or two from a leader.
         if has_leader and self._since_gain > _STALLED and self._asked % 2 == 0:
-            near = candidates.near(leaders[0])
+            near = self._hopeful(candidates.near(leaders[0]))
             if len(near):
                 return near
-        return candidates.around(leaders, self._promising, self._favourites)
+        return self._hopeful(candidates.around(leaders, self._promising, self._favourites))
+
+    def _hopeful(self, pool: Codes) -> Codes:
+        """The candidates that might still beat the leader.
+
+        This model takes neither priors nor what the other has learnt, so that a resumed search judges as the first did.
+        """
+        if not (self._drops_hopeless and self._counted >= _SURE_AFTER and self._best_us < math.inf and len(pool)):
+            return pool
+        rows, times_us, _ = map(np.array, zip(*self._results.values(), strict=True))
+        encoder, targets = self._encoder, np.log(np.minimum(times_us / times_us.min(), _SLOWEST_RATIO))
+        targets = (targets - targets.mean()) / (targets.std() or 1.0)
+        model, columns = Surrogate(encoder.groups, encoder.weights, encoder.slopes), encoder.encode(rows).columns
+        for _ in range(_FRESH_FITS):
+            fit = model.fit(columns, targets)
+        mean, deviation = fit.predict(encoder.encode(pool).columns)
+        at_best = mean - (_HOPELESS if self._asked else _HOPELESS_ON_RESUMING) * deviation
+        return np.asarray(pool[at_best < targets.min()])
 
     def _describe(self, codes: Codes) -> tuple[Features, Floats, Floats]:
         """Features, the model's columns with each guide's score appended, and the score expected before any result."""
