@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.records import Trial
 from tuner.store import Store
+from tuner.store.writer import trials_in
 
 ROOT = Path(__file__).parents[2]
 COMMITTED = [ROOT / "results" / "h100", ROOT / "results" / "h200"]
@@ -63,6 +65,14 @@ def test_it_warns_of_what_makes_gpus_hard_to_compare(cli):
     text = cli("compare", "a").out
     assert "different versions of the code" in text
     assert "Left out: op w on C" in text
+
+
+def test_a_lone_gpu_is_set_beside_the_shipped_results_of_the_others(cli):
+    shipped = next(each for each in trials_in(COMMITTED[0], op="gemm") if each.status == "ok")
+    store("mine", replace(shipped, time_us=1e6))
+    mine, theirs = cli("compare", "mine", "--json").json()["best"]
+    assert (mine["gpu"], mine["time_us"]) == (shipped.gpu, 1e6)
+    assert (theirs["gpu"], theirs["workload"]) == ("NVIDIA H200", shipped.workload)
 
 
 def test_mistakes(cli):

@@ -56,6 +56,8 @@ def compare(
     from tuner.cli.selection import load_selected
 
     frame = current_trials(load_selected(*folders, op=op, gpu=gpu, workload=workload))
+    if not arch and not gpu:
+        frame = _beside_shipped(frame, folders)
     if arch or (arch := _archs_in_place_of_gpus(frame, sources)):
         from tuner.cli.compare_archs import compare_stored
 
@@ -68,12 +70,34 @@ def _is_sweep_file(path: Path) -> bool:
     return path.suffix.lower() in (".toml", ".json") and not path.is_dir()
 
 
+def _gpus(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame["gpu"].unique() if name != "cpu"]
+
+
+def _beside_shipped(frame: pd.DataFrame, folders: list[Path]) -> pd.DataFrame:
+    """The trials of a lone GPU are joined by the other GPUs' that ship with the package, for the same workloads."""
+    if len(_gpus(frame)) != 1:
+        return frame
+    from tuner.analysis.comparison import current_trials
+    from tuner.cli.output import tell
+    from tuner.engine.transfer import shipped_stores
+    from tuner.store import load
+
+    others = [store for store in shipped_stores() if _gpus(load(store)) != _gpus(frame)]
+    both, keys = load(*folders, *others), ["op", "workload"]
+    both = current_trials(both[both.set_index(keys).index.isin(frame.set_index(keys).index)])
+    if len(_gpus(both)) == 1:
+        return frame
+    tell("These trials are of one GPU, so they are set beside the results that ship with the package.")
+    return both
+
+
 def _archs_in_place_of_gpus(frame: pd.DataFrame, sources: list[str]) -> list[str]:
     """Results of fewer than two GPUs may still have been compiled for several archs."""
     from tuner.errors import TunerError
     from tuner.space.archs import ARCHS
 
-    gpus = [name for name in frame["gpu"].unique() if name != "cpu"]
+    gpus = _gpus(frame)
     if len(gpus) > 1:
         return []
     found = set(frame["arch"].unique())
