@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tuner.applying.dispatch import Dispatcher as Dispatcher
     from tuner.checking import check as check
     from tuner.errors import TunerError as TunerError
+    from tuner.layout import Layout as Layout
+    from tuner.layout import TensorSpec as TensorSpec
     from tuner.measure import warm_up as warm_up
     from tuner.op import Op as Op
     from tuner.op import Variant as Variant
@@ -32,9 +34,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "Dispatcher": "applying.dispatch",
     "Interrupted": "tuning",
+    "Layout": "layout",
     "Op": "op",
     "Rejection": "space",
     "Space": "space",
+    "TensorSpec": "layout",
     "TunerError": "errors",
     "Variant": "op",
     "Workload": "op",

@@ -1,6 +1,6 @@
 import pytest
 
-from tuner import Space, TunerError
+from tuner import Space, TensorSpec, TunerError
 from tuner.space import triton_rules as rules
 from tuner.space.archs import get_arch
 from tuner.space.triton_rules import Blocked, TensorType
@@ -79,3 +79,28 @@ def test_the_least_k_of_a_dot():
 def test_a_mistake_in_the_description_is_refused(make, message):
     with pytest.raises(TunerError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [({}, None), ({"dtype": "float16"}, None), ({"dtype": "bf16"}, "acc_dtype"), ({"N": 32}, "acc_shape")],
+)
+def test_a_workload_s_tensor_stands_for_a_type(change, rule):
+    spec = TensorSpec(element="float16", shape=(16, 64), order="row_major")
+    named = rules.tensor("x", spec) | rules.equivalent_types("acc", spec, TensorType([16, "N"], "dtype"), spec)
+    assert verdict(named, **{"N": 64, "dtype": "fp16"} | change) == rule
+
+
+@pytest.mark.parametrize(
+    ("order", "block", "rule"),
+    [
+        ((24, 1), 8, None),
+        ((20, 1), 8, "a_strides"),
+        ("column_major", 8, "a_strides"),
+        ((24, 1), 4, "a_row_bytes"),
+        ((24, 1), 12, "a_pow2"),
+    ],
+)
+def test_what_tma_asks_of_a_tensor_and_its_block(order, block, rule):
+    spec = TensorSpec(element="bf16", shape=(8, 20), order=order)
+    assert verdict(rules.descriptor("a", spec, [8, "K"]), K=block) == rule

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from tuner.layout import TensorSpec
 from tuner.measure.fingerprint import fingerprint
 from tuner.measure.job import Arguments
 from tuner.measure.parcel import pack
-from tuner.measure.torch_state import dtype_name
 from tuner.op import Workload
 
 _LONGEST_NAME = 160
@@ -38,8 +38,8 @@ def workload_of(fn: Callable[..., Any], arguments: Arguments) -> Workload:
 
 def _label(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        label = f"{dtype_name(value.dtype)}{list(value.shape)}"
-        label += "" if value.is_contiguous() else f":{list(value.stride())}"
+        spec = TensorSpec(value)
+        label = f"{spec.element}{list(spec.shape)}" + ("" if spec.is_contiguous else f":{list(spec.stride)}")
         return label.replace(" ", "") + (f"+{value.data_ptr() % 16}" if value.data_ptr() % 16 else "")
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_label, value))})"
@@ -52,8 +52,10 @@ def _label(value: Any) -> str:
 
 def _option(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        option = {"dtype": dtype_name(value.dtype), "shape": list(value.shape), "layout": _layout(value)}
-        return option if value.is_contiguous() else option | {"stride": list(value.stride())}
+        spec, misalignment = TensorSpec(value), value.data_ptr() % 16
+        layout = _order(spec) + (f" +{misalignment}" if misalignment else "")
+        option = {"dtype": spec.element, "shape": list(spec.shape), "layout": layout}
+        return option if spec.is_contiguous else option | {"stride": list(spec.stride)}
     if isinstance(value, tuple | list):
         return [_option(each) for each in value]
     if isinstance(value, Mapping):
@@ -61,14 +63,13 @@ def _option(value: Any) -> Any:
     return value if type(value) in (bool, int, str) else _label(value)
 
 
-def _layout(tensor: torch.Tensor) -> str:
-    """What a tensor's strides and address say apart from its size, so that a config never crosses to another layout."""
-    misalignment = f" +{tensor.data_ptr() % 16}" if tensor.data_ptr() % 16 else ""
-    if tensor.is_contiguous():
-        return "contiguous" + misalignment
+def _order(spec: TensorSpec) -> str:
+    """What a tensor's strides say apart from its size, so that a config never crosses to another layout."""
+    if spec.is_contiguous:
+        return "contiguous"
     axes, dense = [], 1
-    for axis in sorted(range(tensor.dim()), key=lambda each: (tensor.stride(each), -each)):
-        stride = tensor.stride(axis)
+    for axis in sorted(range(len(spec.shape)), key=lambda each: (spec.stride[each], -each)):
+        stride = spec.stride[axis]
         axes.append(f"{axis}{'' if stride == dense else ' strided' if stride else ' broadcast'}")
-        dense = stride * tensor.size(axis) or dense
-    return f"axes {', '.join(reversed(axes))}{misalignment}"
+        dense = stride * spec.shape[axis] or dense
+    return f"axes {', '.join(reversed(axes))}"
