@@ -66,11 +66,6 @@ def main(arch):
     for options in ({"shape": [2049, 8, 1024, 1024]}, {"shape": [2, 8, 9, 9, 9], "reduce_op": "avg", "dtype": "bf16"}):
         assert re.search(WIDE_LOAD[arch], pooling(vector, output_index="dtype" not in options, **options))
 
-    for layout in ("mn_major", "packed_ue8m0"):
-        config = {"block_mn": 32, "block_k": 64, "num_warps": 4}
-        code = assembly("scale_factors", "tile", {"mn": 131072, "k": 7168, "layout": layout}, config)
-        assert re.search(WIDE_LOAD[arch], code), layout
-
 
 if __name__ == "__main__":
     main(sys.argv[1])

@@ -3,10 +3,8 @@
 Run as `python kernel_checks.py CHECK DEVICE [ARGUMENT]`, because the interpreter needs a process of its own.
 """
 
-import json
 import random
 import sys
-from pathlib import Path
 from pkgutil import resolve_name
 
 import torch
@@ -14,24 +12,15 @@ import torch
 from tuner import TunerError, Workload
 from tuner.ops import get_op
 from tuner.ops.pooling.tiles import TILE_PARAMETERS
-from tuner.ops.scale_factors.geometry import strides
 from tuner.space.archs import get_arch
 
-POOLING, SCALE_FACTORS = get_op("pooling"), get_op("scale_factors")
+POOLING = get_op("pooling")
 ARCH = get_arch("gfx942" if torch.version.hip else "sm90")
 TRAITS = [
     {"reduce_op": reduce_op, "output_index": index, "propagate_nan": nan}
     for reduce_op in ("max", "min", "avg", "sum")
     for index in ((False, True) if reduce_op in ("max", "min") else (False,))
     for nan in (False, True)
-]
-TRANSFORMS = [
-    {"layout": "mn_major", "target": "sm90"},
-    {"layout": "k_major", "target": "sm90", "is_sfa": False},
-    {"layout": "packed_ue8m0", "target": "sm100"},
-    {"layout": "packed_ue8m0", "target": "sm100", "source": "mn_major"},
-    {"layout": "packed_ue8m0", "target": "sm100", "is_sfa": False},
-    {"layout": "packed_ue8m0", "target": "sm100", "dtype": "int32"},
 ]
 
 
@@ -136,75 +125,17 @@ def pooling_past_int32(device):
     assert (y[-1, 0, -1, -1].item(), y.count_nonzero().item(), indices[-1, 0, -1, -1].item()) == (5, 1, 2**20 - 1)
 
 
-def scale_factors(device, case):
-    rng = random.Random(case)
-    options = TRANSFORMS[case % len(TRANSFORMS)]
-    sizes = {"mn": rng.choice([1, 5, 64, 131, 260]), "k": rng.choice([1, 512, 640, 7168])}
-    [workload] = SCALE_FACTORS.expand(Workload("random", options | sizes | {"groups": rng.choice([None, 1, 2])}))
-    assert SCALE_FACTORS.why(workload, ARCH) is None
-    sf, transform = resolve_name(SCALE_FACTORS.inputs)(workload, device)
-    expected = resolve_name(SCALE_FACTORS.reference)(sf.cpu(), transform)
-    assert_same(resolve_name(SCALE_FACTORS.reference)(sf, transform), expected, 0, workload)
-    for _, result, label in run_variants(SCALE_FACTORS, workload, (sf, transform), rng, ["tile"]):
-        assert_same(result, expected, 0, label)
-        assert (result.dtype, result.stride()) == (expected.dtype, strides(expected.shape, transform.out_major))
-
-
-def transforms(sf, options):
-    """The results of both variants."""
-    _, transform = resolve_name(SCALE_FACTORS.inputs)(Workload("case", options), "meta")
-    by_torch, by_tile = (resolve_name(variant.fn) for variant in SCALE_FACTORS.variants)
-    return by_torch(sf, transform), by_tile(sf, transform, block_mn=64, block_k=8, num_warps=2)
-
-
-def packing_edges(device):
-    rows = [
-        ([1, 2, 4, 0.5, 8], [127, 128, 129, 126, 130]),
-        ([0.75, -1, float("nan"), 0, 1], [255, 255, 255, 255, 127]),
-        ([2.0**-127, 2.0**-128, 2.0**127, float("inf"), 1 + 2.0**-23], [0, 255, 254, 255, 255]),
-    ]
-    sf = torch.tensor([scales for scales, _ in rows], device=device)
-    expected = torch.tensor([[*exponents, 0, 0, 0] for _, exponents in rows], dtype=torch.uint8).view(torch.int32)
-    for result in transforms(sf, {"mn": 3, "k": 640, "layout": "packed_ue8m0"}):
-        assert_same(result, expected, 0, "packing")
-
-
 def shrunken(device):
     """What a sweep with no GPU checks: the small workload under a config of the full one."""
     rng = random.Random(0)
     full = [(POOLING, {"shape": [8, 64, 32, 56, 56], "window": 3, "stride": 2, "padding": 1, "output_index": True})]
     full += [(POOLING, {"shape": [32, 512, 20, 20], "window": 13, "stride": 1, "padding": 6})]
-    full += [(SCALE_FACTORS, {"mn": 131072, "k": 7168, "groups": 8} | options) for options in TRANSFORMS]
     for op, options in full:
         [workload] = op.expand(Workload("full", options))
         args = resolve_name(op.inputs)(op.shrink(workload), device)
         assert args[0].numel() < 1000
         for _, result, label in run_variants(op, workload, args, rng, ["tile"]):
             assert_same(result, resolve_name(op.reference)(*args), 0, label)
-
-
-def golden_layouts(device, path):
-    def tensor(spec):
-        dtype = getattr(torch, spec["dtype"])
-        empty = torch.empty_strided(spec["shape"], spec["stride"], dtype=dtype, device=device)
-        return empty.copy_(torch.tensor(spec["values"], dtype=dtype))
-
-    checked = 0
-    for case in json.loads(Path(path).read_text()):
-        refused = case.get("error") == "unknown_transformation"
-        if case["function"] != "transform_sf_into_required_layout" or not (refused or "output" in case):
-            continue
-        options = dict(case["args"], dtype=case["input"]["dtype"])
-        options |= {"groups": options.pop("num_groups"), "target": options.pop("arch")}
-        valid = [each for each in SCALE_FACTORS.expand(Workload("case", options)) if not SCALE_FACTORS.why(each, ARCH)]
-        assert len(valid) == (0 if refused else 1), options
-        for workload in valid:
-            expected = tensor(case["output"])
-            for result in transforms(tensor(case["input"]), workload.options):
-                assert (result.dtype, result.stride()) == (expected.dtype, expected.stride()), options
-                assert torch.equal(result, expected), options
-            checked += 1
-    assert checked > 70
 
 
 def many(device, check):

@@ -22,7 +22,8 @@ for name, options in cases.items():
     op = tuner.ops.get_op(name)
     for workload in op.concrete([tuner.Workload("w", options)]):
         op.why(workload, ARCHS["sm90"])
-        assert all(len(variant.space_for(workload, arch)) for variant in op.variants for arch in ARCHS.values())
+        spaces = [variant.space_for(workload, arch) for variant in op.variants for arch in ARCHS.values()]
+        assert all(len(space) for space in spaces if space is not None)
 assert not {"torch", "triton", "pandas"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

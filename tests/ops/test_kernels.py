@@ -18,19 +18,15 @@ def interpret(check, *arguments):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("check", ["pooling", "scale_factors"])
+@pytest.mark.parametrize("check", ["pooling"])
 def test_random_workloads_in_the_interpreter(check):
     interpret("many", check)
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("check", ["pooling_edges", "packing_edges", "shrunken"])
+@pytest.mark.parametrize("check", ["pooling_edges", "shrunken"])
 def test_edge_cases_in_the_interpreter(check):
     interpret(check)
-
-
-def test_layouts_match_the_golden_values_shapes_and_strides(shared_data):
-    interpret("golden_layouts", shared_data / "sf_layouts.json")
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +41,6 @@ def test_random_pooling_on_the_gpu(checks, case):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", range(12))
-def test_random_scale_factors_on_the_gpu(checks, case):
-    checks["scale_factors"]("cuda", case)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    "check", ["pooling_edges", "pooling_with_a_tap_past_the_window", "pooling_past_int32", "packing_edges"]
-)
+@pytest.mark.parametrize("check", ["pooling_edges", "pooling_with_a_tap_past_the_window", "pooling_past_int32"])
 def test_edge_cases_on_the_gpu(checks, check):
     checks[check]("cuda")

@@ -1,35 +1,34 @@
 """Scale-factor workloads: the options that users write, and which layouts have a meaning for them."""
 
-from functools import cache
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
-from tuner import Rejection, Space, TunerError, Workload
-from tuner.ops.options import Flag, Positive, as_options, read_table
-from tuner.ops.scale_factors.geometry import Layout, Major, Transform
+from tuner import Rejection, TensorSpec, TunerError, Workload
+from tuner.ops.options import Flag, NonNegative, Positive, as_options, read_table
+from tuner.ops.scale_factors.layouts import LAYOUTS, MN_MAJOR, MN_MAJOR_DENSE, PACKED_UE8M0, SCALES_PER_WORD, SfLayout
+from tuner.ops.scale_factors.problems import MOST_K_GROUPS, KGroups, Quantization, Transform, why_not_quantize
+from tuner.ops.scale_factors.readers import DEEPGEMM_LAYOUTS, why_not_deepgemm
 from tuner.space.archs import Arch, get_arch
+from tuner.space.operations import cdiv
 
-LAYOUTS: tuple[Layout, ...] = get_args(Layout)
-
-LAYOUT_RULES = {
-    "recipe": "gran_mn in (1, 128) and gran_k == 128",
-    "arch": "arch in ('sm90', 'sm100') or disable_ue8m0_cast",
-    "int32_is_packed": "dtype == 'float32' or (layout == 'packed_ue8m0' and gran_mn == 1)",
-    "packed_needs_sm100": "layout != 'packed_ue8m0' or arch == 'sm100'",
-    "packing_needs_cast": "layout != 'packed_ue8m0' or dtype == 'int32' or not disable_ue8m0_cast",
-    "sm100_reads_packed": "layout == 'packed_ue8m0' or arch != 'sm100' or disable_ue8m0_cast",
-    "k_major_is_per_block": "layout != 'k_major' or gran_mn == 128",
-    "mn_major_is_per_row": "layout != 'mn_major' or gran_mn == 1",
-}
-"""The layout that DeepGEMM's kernels read for a recipe, a dtype and an arch."""
-
+_Name = Annotated[str, Meta(pattern=rf"^({'|'.join(LAYOUTS)})\Z")]
 _Layouts = Annotated[
-    Layout | Annotated[list[Layout], Meta(min_length=1)],
+    _Name | Annotated[list[_Name], Meta(min_length=1)],
     Meta(description=f"one of {', '.join(map(repr, LAYOUTS))}, or a list of them"),
 ]
 _Recipe = Annotated[tuple[Positive, Positive, Positive], Meta(description="[gran_m, gran_n, gran_k], all above 0")]
+_Lengths = Annotated[
+    Annotated[list[NonNegative], Meta(min_length=1, max_length=MOST_K_GROUPS)] | None,
+    Meta(description=f"a list of up to {MOST_K_GROUPS} lengths"),
+]
+_Operand = Annotated[
+    Literal["bfloat16", "float16", "float32"] | None, Meta(description="'bfloat16', 'float16' or 'float32'")
+]
+
+_ONLY_IF_SET = ("ks", "quantize", "ue8m0", "any_reader")
+"""Left out of a concrete workload's options where they do not apply."""
 
 
 class Options(msgspec.Struct, frozen=True):
@@ -37,33 +36,66 @@ class Options(msgspec.Struct, frozen=True):
     k: Positive
     recipe: _Recipe = (1, 128, 128)
     is_sfa: Flag = True
-    dtype: Literal["float32", "int32"] = "float32"
+    dtype: Literal["float32", "int32", "uint8"] = "float32"
     groups: Annotated[Positive | None, Meta(description="a whole number above 0")] = None
     disable_ue8m0_cast: Flag = False
     target: Annotated[str | None, Meta(description="an arch's name, such as 'sm100'")] = None
-    source: Annotated[Major | None, Meta(description="'k_major' or 'mn_major'")] = None
+    source: Annotated[Literal["k_major", "mn_major"] | None, Meta(description="'k_major' or 'mn_major'")] = None
     layout: _Layouts = msgspec.field(default_factory=lambda: list(LAYOUTS))
+    ks: _Lengths = None
+    quantize: _Operand = None
+    ue8m0: Flag = False
+    any_reader: Flag = False
+
+    @property
+    def gran(self) -> tuple[int, int]:
+        return self.recipe[0 if self.is_sfa else 1], self.recipe[2]
+
+    @property
+    def sf_layout(self) -> SfLayout:
+        assert isinstance(self.layout, str)
+        return LAYOUTS[self.layout]
 
 
 def _place(workload: Workload) -> str:
     return f"scale_factors workload {workload.name!r}"
 
 
-def read(workload: Workload) -> tuple[Transform, Options]:
-    """The transform of a workload that names one layout, and its options with `source` filled in."""
+def read(workload: Workload) -> Options:
+    """The options of a workload that names one layout, with `source` filled in."""
     options = read_table(workload.options, Options, _place(workload))
     if not isinstance(options.layout, str):
         raise TunerError(f"{_place(workload)}: layout is {options.layout}; name one, or pass it through OP.concrete")
-    gran_m, gran_n, gran_k = options.recipe
-    gran_mn = gran_m if options.is_sfa else gran_n
-    transform = Transform(options.mn, options.k, gran_mn, gran_k, options.groups, options.dtype, options.layout)
-    source = options.source or ("mn_major" if options.layout == "k_major" else "k_major")
-    return transform, msgspec.structs.replace(options, source=source)
+    transposed = options.sf_layout.k_grouped or (options.layout == "k_major" and not options.quantize)
+    return msgspec.structs.replace(options, source=options.source or ("mn_major" if transposed else "k_major"))
+
+
+def input_spec(options: Options) -> TensorSpec:
+    """The operand if it is to be quantised, and otherwise its scales."""
+    (gran_mn, gran_k), shape = options.gran, (options.mn, options.k)
+    if not options.quantize:
+        per_column = gran_k * (SCALES_PER_WORD if options.dtype == "int32" else 1)
+        shape = (cdiv(options.mn, gran_mn), sum(cdiv(k, per_column) for k in options.ks or [options.k]))
+    grouped = shape if options.groups is None else (options.groups, *shape)
+    _, strides = LAYOUTS[str(options.source)].stored(grouped)
+    return TensorSpec(element=options.quantize or options.dtype, shape=grouped, order=strides)
+
+
+def problem_of(options: Options) -> Transform | Quantization:
+    (gran_mn, gran_k), layout = options.gran, options.sf_layout
+    k_groups = KGroups.of(options.ks, gran_k) if options.ks and layout.k_grouped else None
+    if options.quantize:
+        return Quantization(gran_mn, gran_k, layout, options.ue8m0, k_groups)
+    if options.dtype == "int32":
+        return Transform(MN_MAJOR)  # Words that are packed already lie as float32 scales do.
+    return Transform(layout, gran_mn, options.mn, k_groups) if layout.element == "ue8m0" else Transform(layout)
 
 
 def expand(workload: Workload) -> list[Workload]:
     """One workload for each layout. One that names a single layout, not in a list, keeps its name."""
     options = read_table(workload.options, Options, _place(workload))
+    if mistake := _mistake(options):
+        raise TunerError(f"{_place(workload)}: {mistake}")
     try:
         target = None if options.target is None else get_arch(options.target).name
     except TunerError as error:
@@ -75,39 +107,76 @@ def expand(workload: Workload) -> list[Workload]:
     written = [
         Workload(name, {**workload.options, "target": target, "layout": layout}) for name, layout in layouts.items()
     ]
-    return [Workload(each.name, as_options(read(each)[1])) for each in written]
+    return [Workload(each.name, _stored(read(each))) for each in written]
 
 
-@cache
-def _layouts() -> Space:
-    """Holds the rules for `why`, which judges any values, listed here or not."""
-    parameters = {"layout": LAYOUTS, "gran_mn": [1, 128], "gran_k": [128], "dtype": ["float32", "int32"]}
-    return Space({**parameters, "arch": ["sm90", "sm100"], "disable_ue8m0_cast": [False, True]}, LAYOUT_RULES)
+def _stored(options: Options) -> dict[str, Any]:
+    return {key: value for key, value in as_options(options).items() if value or key not in _ONLY_IF_SET}
+
+
+def _mistake(options: Options) -> str | None:
+    if options.ks and sum(options.ks) != options.k:
+        return f"ks add up to {sum(options.ks)}; write k = {sum(options.ks)}"
+    if options.ks and options.groups:
+        return "it has both ks and groups; groups lie along K or along a leading axis, so remove one"
+    if not options.quantize:
+        return "ue8m0 says how to quantise; add quantize, or remove it" if options.ue8m0 else None
+    if options.dtype != "float32":
+        return f"dtype is {options.dtype!r}, but quantize makes the scales itself; remove dtype"
+    return why_not_quantize(*options.gran, options.ks)
 
 
 def why(workload: Workload, arch: Arch) -> Rejection | None:
-    transform, options = read(workload)
-    rejection = _layouts().why(
-        {
-            "layout": transform.layout,
-            "gran_mn": transform.gran_mn,
-            "gran_k": transform.gran_k,
-            "dtype": transform.dtype,
-            "arch": options.target or arch.name,
-            "disable_ue8m0_cast": options.disable_ue8m0_cast,
-        }
-    )
-    if rejection is None and options.source == transform.out_major and not transform.packs:
-        return Rejection("already_laid_out", f"source={options.source!r} is {transform.layout}: there is nothing to do")
-    return rejection
+    options = read(workload)
+    layout, problem = options.sf_layout, problem_of(options)
+    unread = None if options.any_reader else _why_unread(options, options.target or arch.name)
+    if rejection := unread or _why_unfit(options) or layout.why_not_hold(problem.scales(input_spec(options).shape)):
+        return rejection
+    if isinstance(problem, Transform) and options.source == problem.layout.name:
+        return Rejection("already_laid_out", f"source={options.source!r} is {layout.name}: there is nothing to do")
+    return None
+
+
+def _why_unread(options: Options, arch: str) -> Rejection | None:
+    """Why the target's GEMM does not read the layout."""
+    (gran_mn, gran_k), layout = options.gran, options.sf_layout
+    if layout in DEEPGEMM_LAYOUTS:
+        if options.ks and layout.in_words:
+            return Rejection("k_groups", "groups along K are packed one by one, which is the layout k_grouped")
+        dtype = "float32" if options.dtype == "uint8" else options.dtype
+        return why_not_deepgemm(layout, gran_mn, gran_k, dtype, arch, options.disable_ue8m0_cast)
+    if rejection := layout.why_not_read(gran_k, arch):
+        return rejection
+    if layout is MN_MAJOR_DENSE:
+        return Rejection(
+            "tma_alignment", "only cuBLAS reads columns with no padding for TMA; set any_reader to time it"
+        )
+    if options.disable_ue8m0_cast and options.dtype == "float32":
+        return Rejection("packing_needs_cast", f"{layout.name} holds UE8M0, but disable_ue8m0_cast is set")
+    return None
+
+
+def _why_unfit(options: Options) -> Rejection | None:
+    """Why such an input cannot be put in the layout at all."""
+    layout = options.sf_layout
+    if options.dtype == "int32" and layout is not PACKED_UE8M0:
+        return Rejection("int32_is_packed", f"int32 words are {PACKED_UE8M0.name}, not {layout.name}")
+    if options.dtype == "uint8" and layout.element != "ue8m0":
+        return Rejection("dtype", f"{layout.name} holds {layout.element}, not bytes")
+    if layout.k_grouped and not options.ks:
+        return Rejection("k_groups", f"{layout.name} is for groups along K, and there are no ks")
+    return None
 
 
 def shrink(workload: Workload) -> Workload:
-    """Ragged in every way: rows that need TMA padding, a second block of rows, and a last word that is not full."""
-    transform, options = read(workload)
+    """Ragged where the layout allows: rows that need padding, a second block of rows, a last word that is not full."""
+    options = read(workload)
+    (gran_mn, gran_k), layout = options.gran, options.sf_layout
+    (height, width), (pads_rows, pads_columns) = layout.tile.sizes, layout.pads
     small = {
-        "mn": transform.gran_mn + 4,
-        "k": 5 * transform.gran_k,
+        "mn": gran_mn + 4 if pads_rows else cdiv(gran_mn + 4, height) * height,
+        "k": (5 if pads_columns else width) * gran_k,
         "groups": options.groups and min(options.groups, 2),
     }
-    return Workload(workload.name, {**workload.options, **small})
+    ks = {"ks": [2 * gran_k, 0, (3 if pads_columns else width - 2) * gran_k]} if options.ks else {}
+    return Workload(workload.name, {**workload.options, **small, **ks})

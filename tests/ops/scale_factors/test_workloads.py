@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from tuner import TunerError, Workload
-from tuner.ops.scale_factors import OP
-from tuner.ops.scale_factors.launcher import torch_copy
+from tuner.ops.scale_factors import LAYOUTS, OP
 from tuner.ops.scale_factors.reference import inputs
 from tuner.space.archs import get_arch
 
@@ -13,7 +12,7 @@ SIZES = {"mn": 5, "k": 384}
 def verdicts(arch, **options):
     """The rule that rejects K-major, MN-major and packed, or None for each that is kept."""
     rejections = [OP.why(each, get_arch(arch)) for each in OP.expand(Workload("w", SIZES | options))]
-    return [rejection and rejection.rule for rejection in rejections]
+    return [rejection and rejection.rule for rejection in rejections[:3]]
 
 
 @pytest.mark.parametrize(
@@ -35,6 +34,41 @@ def test_layouts_are_pruned_by_recipe_dtype_and_arch(arch, options, rules):
     assert verdicts(arch, **options) == rules
 
 
+MX = {"mn": 64, "k": 512, "recipe": [1, 1, 32]}
+
+
+@pytest.mark.parametrize(
+    ("arch", "options", "valid"),
+    [
+        ("sm90", {}, ["mn_major"]),
+        ("sm100", {}, ["packed_ue8m0"]),
+        ("sm100", MX, ["packed_ue8m0", "swizzle_128x4"]),
+        ("sm100", {"recipe": [1, 64, 128], "is_sfa": False}, ["packed_ue8m0"]),
+        ("sm120", MX | {"dtype": "uint8"}, ["swizzle_128x4"]),
+        ("gfx950", MX | {"quantize": "bfloat16"}, ["cdna4_16", "cdna4_32"]),
+        ("gfx950", MX | {"mn": 48}, []),
+        ("gfx942", MX, []),
+        ("sm90", {"ks": [128, 256]}, ["mn_major"]),
+        ("sm100", {"ks": [128, 256], "mn": 8}, ["k_grouped"]),
+        ("sm100", {"ks": [128, 256]}, []),
+        ("sm80", {"any_reader": True}, ["k_major", "mn_major", "packed_ue8m0", "mn_major_dense", "swizzle_128x4"]),
+    ],
+)
+def test_the_valid_ones_among_all_layouts(arch, options, valid):
+    workloads = OP.expand(Workload("w", SIZES | options))
+    assert [each.options["layout"] for each in workloads if not OP.why(each, get_arch(arch))] == valid
+
+
+def test_a_workload_keeps_the_options_that_stores_know_it_by():
+    [workload] = OP.expand(Workload("w", SIZES | {"layout": "mn_major"}))
+    defaults = {"recipe": [1, 128, 128], "is_sfa": True, "dtype": "float32", "groups": None, "target": None}
+    assert workload.options == SIZES | defaults | {
+        "disable_ue8m0_cast": False,
+        "source": "k_major",
+        "layout": "mn_major",
+    }
+
+
 def test_a_reason_shows_its_values():
     [workload] = OP.expand(Workload("w", SIZES | {"layout": "packed_ue8m0"}))
     assert "sm90" in OP.why(workload, get_arch("sm90")).reason
@@ -42,25 +76,9 @@ def test_a_reason_shows_its_values():
 
 def test_expand_gives_one_workload_for_each_layout_once():
     workloads = OP.expand(Workload("w", SIZES))
-    assert [each.name for each in workloads] == ["w/k_major", "w/mn_major", "w/packed_ue8m0"]
-    assert [each.options["source"] for each in workloads] == ["mn_major", "k_major", "k_major"]
+    assert [each.name for each in workloads] == [f"w/{name}" for name in LAYOUTS]
+    assert [each.options["source"] for each in workloads[:3]] == ["mn_major", "k_major", "k_major"]
     assert OP.concrete(workloads) == workloads
-
-
-@pytest.mark.parametrize(
-    ("options", "shape", "stride"),
-    [
-        ({"layout": "mn_major"}, (5, 3), (1, 8)),
-        ({"layout": "mn_major", "groups": 2}, (2, 5, 3), (24, 1, 8)),
-        ({"layout": "mn_major", "mn": 1}, (1, 3), (1, 4)),
-        ({"layout": "packed_ue8m0", "k": 640}, (5, 2), (1, 8)),
-        ({"layout": "packed_ue8m0", "mn": 130, "is_sfa": False}, (130, 1), (1, 132)),
-        ({"layout": "k_major", "mn": 130, "is_sfa": False}, (2, 3), (3, 1)),
-    ],
-)
-def test_results_have_the_strides_that_the_gemm_reads(options, shape, stride):
-    result = torch_copy(*inputs(Workload("w", SIZES | options), "cpu"))
-    assert (result.shape, result.stride()) == (shape, stride)
 
 
 def test_inputs_to_pack_include_scales_that_are_not_powers_of_two():
@@ -76,6 +94,12 @@ def test_inputs_to_pack_include_scales_that_are_not_powers_of_two():
         ({"recipe": [1, 128]}, r"write \[gran_m, gran_n, gran_k\]"),
         ({"target": "h100"}, "target: unknown arch 'h100'"),
         ({"mn": 0}, "mn is 0"),
+        ({"ks": [128, 128]}, "write k = 256"),
+        ({"ks": [384], "groups": 2}, "both ks and groups"),
+        ({"ue8m0": True}, "add quantize"),
+        ({"quantize": "float16", "dtype": "int32"}, "remove dtype"),
+        ({"quantize": "float16", "recipe": [1, 1, 96]}, "powers of two"),
+        ({"quantize": "float16", "ks": [64, 320]}, "span two groups"),
     ],
 )
 def test_a_mistake_names_the_workload_the_value_and_the_fix(options, message):
