@@ -1,17 +1,36 @@
-"""A block-scaled FP8 GEMM, in which the layout of the activation scales competes with the tile."""
+"""A block-scaled FP8 GEMM, in which the layout of the activation scales competes with the backend and the tile."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from tuner import Op, Variant
-from tuner.ops.gemm import space, workloads
+from tuner.ops.gemm import space, waves, workloads
 
-__all__ = ["OP"]
+if TYPE_CHECKING:
+    from tuner.ops.gemm.functional import fp8_gemm, fp8_linear, preferred_layout
+
+__all__ = ["OP", "fp8_gemm", "fp8_linear", "preferred_layout"]
 
 OP = Op(
     name="gemm",
-    variants=(Variant("plain", f"{__name__}.launcher:plain", space.plain_space),),
+    variants=(
+        Variant("plain", f"{__name__}.launcher:plain", space.plain_space),
+        Variant("tuned", f"{__name__}.hopper_launcher:tuned", space.tuned_space),
+        Variant("cublas", f"{__name__}.launcher:cublas", space.cublas_space, baseline=True),
+    ),
     inputs=f"{__name__}.reference:inputs",
     reference=f"{__name__}.reference:reference",
     expand=workloads.expand,
     why=workloads.why,
     shrink=workloads.shrink,
     moved_bytes=workloads.moved_bytes,
+    distance=waves.distance,
 )
+
+
+def __getattr__(name: str) -> Any:
+    """The functions load torch, which counting a space must not."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.functional"), name)
+    return value

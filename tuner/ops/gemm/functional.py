@@ -1,0 +1,134 @@
+"""The GEMM as functions to call, with the shipped winners or those of `tuner.apply`."""
+
+from pathlib import Path
+
+import torch
+import triton
+
+from tuner import TunerError, Workload
+from tuner.applying.devices import gpu_of
+from tuner.ops.gemm import OP
+from tuner.ops.gemm.activations import layout_of
+from tuner.ops.gemm.choosing import GemmDispatcher
+from tuner.ops.gemm.reference import reference
+from tuner.ops.gemm.workloads import has_fp8_units, scale_blocks
+from tuner.space.operations import cdiv
+
+_UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32)
+_ALIGNMENT = 16
+
+_dispatcher = GemmDispatcher(OP, Path(__file__).with_name("winners.json"), interpreted=["plain"])
+
+
+def fp8_gemm(a: torch.Tensor, b: torch.Tensor, sfa: torch.Tensor, sfb: torch.Tensor) -> torch.Tensor:
+    """`(a * sfa) @ (b * sfb).T` in bfloat16, for float8_e4m3fn activations `a` (m, k) and weights `b` (n, k).
+
+    `sfa` has a scale for each 1 x 128 values of `a`: float32 with any strides, or int32 in the layout `packed_ue8m0`.
+    `sfb` has a float32 scale for each 128 x 128 values of `b`.
+    """
+    if torch.compiler.is_compiling():
+        return _opaque(a, b, sfb, False, sfa)  # type: ignore[no-any-return]
+    return _multiply(a, b, sfb, False, sfa)
+
+
+def fp8_linear(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, *, ue8m0: bool = False) -> torch.Tensor:
+    """Quantises `x` (..., k) per token, straight into the layout that the GEMM wants, and gives `fp8_gemm` of it.
+
+    With `ue8m0`, its scales are rounded up to powers of two.
+    """
+    if not isinstance(x, torch.Tensor) or not x.dim():
+        raise TunerError(f"x is {x!r}; pass a tensor of shape (..., k)")
+    rows = x if x.dim() == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    out = _opaque(rows, b, sfb, ue8m0, None) if torch.compiler.is_compiling() else _multiply(rows, b, sfb, ue8m0)
+    return out if x.dim() == 2 else out.view(*x.shape[:-1], out.shape[1])
+
+
+def preferred_layout(m: int, n: int, k: int, *, ue8m0: bool = False, device: torch.device | str | None = None) -> str:
+    """The layout of `sfa` that `fp8_gemm` is fastest with, by the name that `quantize` takes.
+
+    `ue8m0` says that the scales are powers of two. `device` defaults to the current GPU, if there is one.
+    """
+    workload = OP.concrete([Workload(f"{m}x{n}x{k}", {"m": m, "n": n, "k": k, "ue8m0": ue8m0})])[0]
+    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type != "cuda":
+        return "k_major"
+    return str(next(_dispatcher.choices(workload, device)).config["scale_layout"])
+
+
+def _multiply(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, *held: torch.Tensor) -> torch.Tensor:
+    tensors = (a, b, sfb, *held)
+    try:
+        key = (ue8m0, *[(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % _ALIGNMENT) for t in tensors])
+    except AttributeError:
+        kinds = ", ".join(type(each).__name__ for each in tensors if not isinstance(each, torch.Tensor))
+        raise TunerError(f"the operands and their scales must be tensors, not {kinds}") from None
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        raise TunerError("an FP8 GEMM has no gradient, but an input requires one; call it under torch.no_grad()")
+    plan = _dispatcher.get(key)
+    if plan is not None:
+        return plan(*tensors)  # type: ignore[no-any-return]
+
+    _check(a, b, sfb, *held)
+    (m, k), n = a.shape, b.shape[0]
+    if not m * n * k or a.is_meta:
+        return torch.zeros((m, n), dtype=torch.bfloat16, device=a.device)
+    given = layout_of(held[0], a) if held else "bf16"
+    if given is None:
+        if not held[0].is_floating_point():
+            raise TunerError(f"sfa is int32 with strides {held[0].stride()}; lay it out as packed_ue8m0, with lay_out")
+        return _multiply(a, b, sfb, ue8m0, held[0].contiguous())
+    if not (has_fp8_units(gpu_of(a.device)[1]) if a.is_cuda else triton.knobs.runtime.interpret):
+        return reference(a, b, sfb, ue8m0, *held).to(torch.bfloat16)
+    if not all(map(_is_dense, (a, b, sfb))):
+        return _multiply(_dense(a), _dense(b), _dense(sfb), ue8m0, *held)
+    if held and held[0].data_ptr() % _ALIGNMENT:
+        sfa = torch.empty_strided(held[0].shape, held[0].stride(), dtype=held[0].dtype, device=a.device)
+        return _multiply(a, b, sfb, ue8m0, sfa.copy_(held[0]))
+    ue8m0 = bool(ue8m0) or given == "packed_ue8m0"
+    workload = Workload(f"{m}x{n}x{k}", {"m": m, "n": n, "k": k, "given": given, "ue8m0": ue8m0})
+    return _dispatcher.plan(key, workload, a, b, sfb, ue8m0, *held)(*tensors)  # type: ignore[no-any-return]
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.data_ptr() % _ALIGNMENT
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if _is_dense(tensor) else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _check(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, sfa: torch.Tensor | None = None) -> None:
+    a_name = "x" if sfa is None else "a"
+    if a.dim() != 2 or b.dim() != 2 or a.shape[1] != b.shape[1]:
+        raise TunerError(f"{a_name} is {tuple(a.shape)} and b is {tuple(b.shape)}; pass (m, k) and (n, k)")
+    (m, k), n = a.shape, b.shape[0]
+    blocks = scale_blocks(k)
+    wanted: dict[str, tuple[torch.Tensor, tuple[torch.dtype, ...], tuple[int, int]]] = {
+        a_name: (a, _UNQUANTISED if sfa is None else (torch.float8_e4m3fn,), (m, k)),
+        "b": (b, (torch.float8_e4m3fn,), (n, k)),
+        "sfb": (sfb, (torch.float32,), (scale_blocks(n), blocks)),
+    }
+    if sfa is not None:
+        wanted["sfa"] = (
+            sfa,
+            (torch.float32, torch.int32),
+            (m, cdiv(blocks, 4) if sfa.dtype == torch.int32 else blocks),
+        )
+    for name, (tensor, dtypes, shape) in wanted.items():
+        if tensor.dtype not in dtypes:
+            raise TunerError(f"{name} is {tensor.dtype}; pass {' or '.join(map(str, dtypes))}")
+        if tensor.shape != shape:
+            raise TunerError(f"{name} has shape {tuple(tensor.shape)}; for m={m}, n={n} and k={k}, pass {shape}")
+        if tensor.device != a.device:
+            raise TunerError(f"{name} is on {tensor.device} and {a_name} on {a.device}; put them on one device")
+
+
+@torch.library.custom_op("tuner::fp8_gemm", mutates_args=())
+def _opaque(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, sfa: torch.Tensor | None) -> torch.Tensor:
+    """What `torch.compile` sees. Eager calls go around it, as it costs the host more than a small GEMM takes."""
+    return _multiply(a, b, sfb, ue8m0, *([] if sfa is None else [sfa]))
+
+
+@_opaque.register_fake
+def _(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, sfa: torch.Tensor | None) -> torch.Tensor:
+    return a.new_empty((a.shape[0], b.shape[0]), dtype=torch.bfloat16)

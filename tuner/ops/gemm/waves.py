@@ -1,0 +1,46 @@
+"""How the tuned kernel's tiles fall on the SMs, which decides whether a winner suits a shape that it was not tuned on.
+
+Two near shapes can want different tiles: 133 tiles on 132 SMs take twice as long as 132 do.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tuner import nearness
+from tuner.space import Config
+from tuner.space.operations import cdiv
+
+# Fitted to an H100. They only order tiles, and never stand in for a measurement.
+_PRODUCTS_PER_US = 5.5e6
+_LOADED_BYTES_PER_US = 96e3
+_STORED_VALUES_PER_US = 32e3
+_MEMORY_BYTES_PER_US = 3e6
+_LAUNCH_US, _ADD_SPLITS_US = 2.0, 1.2
+_SWAPPED_COST = 1.15
+"""Swapped, each column of a tile has a scale of its own."""
+
+
+def split(tiles: int, steps: int, split_k: int, sms: int) -> tuple[int, int]:
+    """The parts that K is split into, and the steps in each. Splitting only serves to fill idle SMs."""
+    span = cdiv(steps, max(1, min(split_k, sms // tiles)))
+    return cdiv(steps, span), span
+
+
+def estimate_us(config: Config, m: int, n: int, k: int, sms: int) -> float:
+    block_m, block_n, block_k, split_k = (int(config[name]) for name in ("block_m", "block_n", "block_k", "split_k"))
+    tiles = cdiv(m, block_m) * cdiv(n, block_n)
+    splits, span = split(tiles, cdiv(k, block_k), split_k, sms)
+    step_us = block_k * max(block_m * block_n / _PRODUCTS_PER_US, (block_m + block_n) / _LOADED_BYTES_PER_US)
+    tile_us = span * step_us * (_SWAPPED_COST if config["swap"] else 1) + block_m * block_n / _STORED_VALUES_PER_US
+    memory_us = ((m + n) * k + 2 * m * n) / _MEMORY_BYTES_PER_US
+    busy_us = math.pow((cdiv(tiles, sms) * tile_us) ** 4 + memory_us**4, 1 / 4)  # The two overlap, but not wholly.
+    return _LAUNCH_US + busy_us + (_ADD_SPLITS_US if splits > 1 else 0)
+
+
+def distance(tuned: Mapping[str, Any], new: Mapping[str, Any]) -> float:
+    """M counts double, as it decides the kind of tile. How the activations arrive counts for little."""
+    sizes = [[each.get(name) for name in "mmnk"] for each in (tuned, new)]
+    unlike = sum(tuned.get(name) != new.get(name) for name in ("given", "ue8m0"))
+    quantised_apart = (tuned.get("given") == "bf16") != (new.get("given") == "bf16")
+    return nearness.distance({"sizes": sizes[0]}, {"sizes": sizes[1]}) + (unlike + quantised_apart) / 100
