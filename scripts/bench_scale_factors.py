@@ -98,6 +98,7 @@ BY_EXPERT = lambda x: ours.quantize(x, layout="k_grouped", ks=FEWER_KS, ks_tenso
 CASES = {
     "mn_major 131072x56": (scales(131072, 56), *TO_MN_MAJOR),
     "mn_major 50001x128*": (scales(50001, 128), *TO_MN_MAJOR),
+    "mn_major 200000x12*": (scales(200000, 12), *TO_MN_MAJOR),
     "packed 131072x56": (scales(131072, 56), *TO_PACKED),
     "packed 50001x128*": (scales(50001, 128), *TO_PACKED),
     "k_grouped 512x7168": (scales(512, 7168), *TO_K_GROUPED),

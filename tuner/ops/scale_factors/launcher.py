@@ -29,6 +29,7 @@ def tile(
     layout, shape = transform.layout, transform.scales(sf.shape)
     out = empty_scales(layout, shape, sf.dtype, sf.device)
     *groups, padded_rows, padded_columns = layout.padded(shape)
+    block_mn, block_k = _fitted(block_mn, block_k, (1, 1), padded_columns)
     blocks_mn, blocks_k = cdiv(padded_rows, block_mn), cdiv(padded_columns, block_k)
     parts = layout.placement((block_mn, block_k)).parts
 
@@ -76,14 +77,12 @@ def fused(
     block_k: int,
     num_warps: int,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """A program quantises `block_mn` x `block_k` values, in another shape or more if the recipe's block needs it."""
+    """A program quantises `block_mn` x `block_k` values."""
     layout, shape = quantization.layout, quantization.scales(x.shape)
     gran_mn, gran_k, in_bytes = quantization.gran_mn, quantization.gran_k, layout.element == "ue8m0"
-    area = block_mn * block_k
-    block_mn = max(gran_mn, area // max(block_k, gran_k))
-    block_k = max(gran_k, area // block_mn)
     q, sf = empty_quantized(x, quantization)
     *groups, stored_rows, stored_columns = layout.padded(shape)
+    block_mn, block_k = _fitted(block_mn, block_k, (gran_mn, gran_k), stored_columns * gran_k)
     blocks_mn = cdiv(stored_rows * (1 if in_bytes else gran_mn), block_mn)
     blocks_k = cdiv(stored_columns * gran_k, block_k)
     m, k = x.shape[-2:]
@@ -117,6 +116,13 @@ def fused(
         **_early_launch(),
     )
     return q, sf
+
+
+def _fitted(block_mn: int, block_k: int, least: tuple[int, int], columns: int) -> tuple[int, int]:
+    """A block of the same area, if it can be, that is no wider than the matrix needs and no smaller than `least`."""
+    area, width = block_mn * block_k, min(block_k, triton.next_power_of_2(max(columns, 1)))
+    block_mn = max(least[0], area // max(width, least[1]))
+    return block_mn, max(least[1], area // block_mn)
 
 
 def _k_groups(k_groups: KGroups | None, ks: torch.Tensor | None) -> tuple[int, int] | None:
