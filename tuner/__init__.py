@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tuner.applying.dispatch import Dispatcher as Dispatcher
     from tuner.checking import check as check
     from tuner.errors import TunerError as TunerError
+    from tuner.launches.capturing import capture as capture
+    from tuner.launches.decorator import autotune as autotune
     from tuner.layout import Layout as Layout
     from tuner.layout import TensorSpec as TensorSpec
     from tuner.measure import warm_up as warm_up
@@ -43,6 +45,8 @@ _HOMES = {
     "Variant": "op",
     "Workload": "op",
     "apply": "applying.applied",
+    "autotune": "launches.decorator",
+    "capture": "launches.capturing",
     "check": "checking",
     "compare": "analysis.comparison",
     "import_file": "store.imports",

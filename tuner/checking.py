@@ -134,6 +134,9 @@ def check_group(op: Op | None, winners: Sequence[Winner], *, threshold: float, t
     first = winners[0]
     if first.imported:
         return [Verdict(each, "skipped", "it was imported, so there is no code to run") for each in winners]
+    if first.kernel:
+        reason = "only its program can make this kernel's arguments; run that under `tuner run` again"
+        return [Verdict(each, "skipped", reason) for each in winners]
     try:
         if op is None:
             raise TunerError(f"there is no op {first.op!r}; name the sweep file that defines it with --sweep")

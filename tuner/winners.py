@@ -18,6 +18,9 @@ FORMAT = "tile-tuner-winners"
 VERSION = 1
 """Raised only when an older reader would misread a file. Readers skip keys that they do not know."""
 
+KERNEL_DIGEST = "kernel_digest"
+"""The option that marks a workload as a launch of one kernel."""
+
 _Time = Annotated[float, Meta(ge=0, le=1e15)]  # The upper limit keeps out Infinity, which no time could exceed.
 _REMAKE = "write it with `tuner export DIR --format json`"
 
@@ -43,6 +46,11 @@ class Winner(msgspec.Struct, frozen=True, kw_only=True):
     source: str = ""
     torch_version: str = ""
     triton_version: str = ""
+
+    @property
+    def kernel(self) -> str:
+        """The digest of the kernel's source, if this is a winner of `tuner.autotune` or `tuner.capture`."""
+        return str(self.options.get(KERNEL_DIGEST, ""))
 
     def is_for(self, workload: Workload) -> bool:
         """Options say what a workload is, whatever its name. Where there are none, only the name can."""

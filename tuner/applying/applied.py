@@ -23,6 +23,7 @@ class Applied:
         global state
         with _changing:
             state = State(tuple(each for each in state.applied if each is not self))
+            _update_pins(self)
 
     def __enter__(self) -> Applied:
         return self
@@ -55,7 +56,7 @@ _changing = threading.Lock()
 
 
 def apply(path: StrPath, *more: StrPath) -> Applied:
-    """Put exported winners into effect for `tuner.tuned` and `tuner.lookup`. Nothing is tuned, and no code is run.
+    """Put exported winners into effect for kernels, `tuner.tuned` and `tuner.lookup`. Nothing is tuned.
 
     Files add up, also over several calls, and the later one wins. If one cannot be read, none is applied.
     """
@@ -63,4 +64,13 @@ def apply(path: StrPath, *more: StrPath) -> Applied:
     applied = Applied([read(each) for each in (path, *more)])
     with _changing:
         state = State((applied, *state.applied))
+        _update_pins(applied)
     return applied
+
+
+def _update_pins(changed: Applied) -> None:
+    """Only the winners of kernels need torch and Triton."""
+    if any(each.kernel for each in changed.winners):
+        from tuner.launches import pins
+
+        pins.pin(state.winners())

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tuner import __version__
-from tuner.cli import check, compare, export, import_, rank, replay, report, space, sweep
+from tuner.cli import check, compare, export, import_, rank, replay, report, run, space, sweep
 from tuner.cli.output import notes_to_stderr, tell
 from tuner.errors import TunerError
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 for command in (space.space, sweep.sweep, rank.rank, export.export, compare.compare, report.report, replay.replay):
     app.command()(command)
 app.command()(check.check)
+app.command(context_settings=run.SETTINGS)(run.run)
 app.command("import")(import_.import_)
 
 

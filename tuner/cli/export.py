@@ -13,7 +13,7 @@ from tuner.cli.output import config_text, plural, print_json, say
 if TYPE_CHECKING:
     from tuner.analysis.portfolio import Portfolio
 
-_FORMAT_HELP = "json, python or ck for the winners; csv, t4, kernel-tuner or optuna for all trials."
+_FORMAT_HELP = "json, python, ck, vllm or sglang for the winners; csv, t4, kernel-tuner or optuna for all trials."
 _FORMAT_BY_SUFFIX = {".py": "python", ".csv": "csv"}
 
 

@@ -13,7 +13,7 @@ from tuner.analysis.comparison import Results, all_trials
 from tuner.analysis.portfolio import Portfolio, portfolios
 from tuner.analysis.ranking import GROUP, standings
 from tuner.errors import TunerError
-from tuner.export import ck, csv, files, history, json, kernel_tuner, python, t4
+from tuner.export import ck, csv, files, history, json, kernel_tuner, python, serving, t4
 from tuner.store.files import StrPath
 
 __all__ = ["FORMATS", "Exported", "export"]
@@ -30,6 +30,8 @@ class Format:
     """The rows that it can express."""
     needs: str = "a config that was timed"
     """What `usable` looks for."""
+    named: Callable[[pd.DataFrame], dict[str, pd.DataFrame]] | None = None
+    """Where its reader expects files of certain names in a folder: the rows of each."""
 
 
 def _optuna(trials: pd.DataFrame) -> str:
@@ -47,6 +49,10 @@ FORMATS = {
     "t4": Format(t4.render, all_trials=True, one_workload=True, usable=history.usable),
     "kernel-tuner": Format(kernel_tuner.render, all_trials=True, one_workload=True, usable=history.usable),
     "optuna": Format(_optuna, all_trials=True, usable=history.usable),
+    **{
+        each.name: Format(serving.render, usable=each.usable, needs=each.needs, named=each.files)
+        for each in (serving.VLLM, serving.SGLANG)
+    },
 }
 
 
@@ -100,6 +106,10 @@ def _current(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _parts(rows: pd.DataFrame, out: Path, format: str) -> dict[Path, pd.DataFrame]:
     """The rows of each file."""
+    if (named := FORMATS[format].named) is not None:
+        if out.is_file() or out.suffix == ".json":
+            raise TunerError(f"Cannot export to {out}: {format} finds its files by their names. Name a folder.")
+        return {out / name: part for name, part in named(rows).items()}
     if not FORMATS[format].one_workload:
         return {out: rows}
     parts = {out / files.name_for(list(map(str, key))): part for key, part in rows.groupby(GROUP, sort=False)}

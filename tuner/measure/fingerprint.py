@@ -11,12 +11,13 @@ import contextlib
 import dis
 import hashlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
+import triton.language as tl
 
 from tuner.measure import triton_api
 from tuner.measure.origins import is_platform
@@ -25,6 +26,26 @@ _ATOMS = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
 
 
 def fingerprint(root: object) -> str:
+    return _digest(root, _parts)
+
+
+def kernel_digest(kernel: Any) -> str:
+    """Of a kernel's source, its callees' and their constants. It outlasts a new version of Python or of Triton."""
+    return _digest(kernel, _lasting_parts)
+
+
+def _lasting_parts(value: Any) -> Iterable[object]:
+    if isinstance(value, tl.constexpr):
+        return [value.value]
+    if isinstance(value, tl.dtype):
+        return [str(value)]
+    fn = value.fn if triton_api.is_kernel(value) else value
+    if isinstance(fn, FunctionType) and (fn is value or is_platform(fn.__module__)):
+        return [fn.__name__]
+    return _parts(value)
+
+
+def _digest(root: object, parts_of: Callable[[Any], Iterable[object]]) -> str:
     digest = hashlib.sha256()
     seen: dict[int, tuple[int, object]] = {}
     pending = [root]
@@ -39,7 +60,7 @@ def fingerprint(root: object) -> str:
         else:
             if not isinstance(value, tuple | frozenset | CodeType):  # Whether equal constants are shared is chance.
                 seen[id(value)] = (len(seen), value)
-            parts = list(_parts(value))
+            parts = list(parts_of(value))
             digest.update(f"({len(parts)}".encode())
             pending.extend(reversed(parts))
     return digest.hexdigest()[:16]

@@ -40,6 +40,7 @@ class JobSpec:
     name: str | None = None
     op: str | None = None
     function: str | None = None
+    kernel: str | None = None
     inputs: str | None = None
     reference: str | None = None
     default: Config | None = None
@@ -76,6 +77,7 @@ _JOB_KEYS: dict[str, tuple[Any, str]] = {
     "name": (_Text, "a string"),
     "op": (_Text, 'a string such as "pooling" or "module:name"'),
     "function": _FUNCTION,
+    "kernel": (_Text, "the name of a kernel's function"),
     "inputs": _FUNCTION,
     "reference": _FUNCTION,
     "default": (dict[str, Value], "a config, such as { BLOCK = 128 }"),
@@ -216,6 +218,8 @@ def _refuse_settings(table: Mapping[str, Any], settings: Collection[str] = _MISP
 def _job(table: dict[str, Any], place: str) -> JobSpec:
     if "op" in table and "function" in table:
         raise TunerError("it has both 'op' and 'function'; keep one, or give each a [[sweeps]] table of its own")
+    if "kernel" in table and (extra := table.keys() - {"kernel", "parameters", "rules", "constants"}):
+        raise TunerError(f"{min(extra)!r} has no meaning for a kernel, which its program launches; remove it")
     if not table.keys() & {"op", "function", "parameters"}:
         raise TunerError('there is nothing to tune; add op = "pooling", function = "module:function" or [parameters]')
     workloads = []

@@ -71,6 +71,8 @@ def no_inputs(workload: Workload, device: str) -> tuple[()]:
 
 
 def _build(spec: JobSpec, path: Path, arch: Arch, get_op: Callable[[str], Op]) -> Job:
+    if spec.kernel is not None:
+        raise TunerError(f"it is a space for the kernel {spec.kernel!r}; use it with `tuner run --sweep {path} SCRIPT`")
     op = _named_op(spec, path.parent, get_op)
     is_function = op is None
     op = op or _function_op(spec, path)

@@ -1,4 +1,4 @@
-"""Every use of Triton's private API. CI runs this module's tests on the oldest and the newest supported release."""
+"""Every use of Triton's private API. CI runs this package's tests on the oldest and the newest supported release."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import jit
 from triton.runtime.cache import triton_key
 
-from tuner.measure.origins import is_installed
+from tuner.measure.origins import is_platform
 from tuner.space.archs import Arch
 
 _PTX_VERSION = 87
@@ -183,7 +183,7 @@ def _named_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return dict(bound.arguments)
 
 
-def _kernel_class() -> Any:
+def kernel_class() -> Any:
     if is_interpreting():
         return import_module("triton.runtime.interpreter").InterpretedFunction
     return jit.JITFunction
@@ -192,7 +192,7 @@ def _kernel_class() -> Any:
 @contextlib.contextmanager
 def intercept(handle: Callable[[Launch, Callable[[], Any]], Any]) -> Iterator[None]:
     """Pass each launch to `handle`, with a function that would carry it out."""
-    kind = _kernel_class()
+    kind = kernel_class()
     original = kind.run
 
     def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -306,9 +306,13 @@ def kernel_options(kernel: Any) -> dict[str, Any]:
 
 
 def reduce_kernel(kernel: Any) -> tuple[Any, ...]:
-    """How to pickle a kernel: by name if it is installed, else with its source, which a notebook has in no file."""
+    """How to pickle a kernel: by name if it is torch's or Triton's own, else with its source.
+
+    A notebook has that source in no file, and a library may take seconds to import, or define other constants where it
+    sees no GPU.
+    """
     module = sys.modules.get(kernel.fn.__module__)
-    if module is not None and is_installed(module):
+    if module is not None and is_platform(module.__name__):
         found, depth = getattr(module, kernel.fn.__name__, None), 0
         while found is not None and found is not kernel:
             found, depth = getattr(found, "fn", None), depth + 1

@@ -1,0 +1,109 @@
+"""Benchmarks of tuning kernels that were not written for us. Each needs a GPU, and starts from an empty Triton cache.
+
+python scripts/bench_launches.py first-call   # triton.autotune and tuner.autotune, with 4, 16 and 64 configs
+python scripts/bench_launches.py libraries    # six kernels of fla, Liger and torchao under `tuner run`
+python scripts/bench_launches.py vllm         # vLLM's block-FP8 kernel, exported and read back by vLLM's code
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from launches import thin_vllm
+
+import tuner
+
+HERE = Path(__file__).parent.absolute() / "launches"
+PACKAGES = {
+    "libraries": ["fla-core==0.6.2", "liger-kernel==0.8.7", "torchao==0.18.0", "einops", "packaging"],
+    "vllm": ["vllm==0.36.0"],
+}
+
+
+def python(work, *args, site=None, cache="cache", **variables):
+    """The JSON that a fresh process prints."""
+    path = os.pathsep.join(map(str, filter(None, (site, HERE.parents[1], os.environ.get("PYTHONPATH")))))
+    environment = os.environ | {"PYTHONPATH": path, "TRITON_CACHE_DIR": str(work / cache)} | variables
+    environment.pop("TUNER_STORE", None)
+    command = [sys.executable, *map(str, args)]
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def first_call(work, options):
+    print("configs  decorator  first call  since imports  kernel    launch")
+    for count in options.configs:
+        for who in ("tuner", "triton"):
+            each = python(work, HERE / "first_call.py", who, count, cache=f"cache-{who}-{count}")
+            print(
+                f"{count:7}  {who:9}  {each['first_call_s']:8.2f} s  {each['since_imports_s']:11.2f} s  "
+                f"{each['kernel_us']:5.1f} us  {each['launch_us']:4.1f} us"
+            )
+
+
+def libraries(work, options):
+    # Both processes then start from the same choices of Triton's autotuner, where it can keep them.
+    common = {"site": options.site, "TRITON_CACHE_AUTOTUNING": "1"}
+    program, winners = HERE / "libraries.py", work / "best.json"
+    places = ["--out", work / "store", "--export", winners, *(["--sweep", options.sweep] if options.sweep else [])]
+    report = python(work, "-m", "tuner", "run", "--json", "--budget", options.budget, *places, program, **common)
+    (work / "report.json").write_text(json.dumps(report, indent=1))
+    fresh = python(work, program, winners, **common)
+    print(f"{'kernel':38} trials  tuning   reported   before us  after us  speedup  relative difference")
+    for row in report["launches"]:
+        again = fresh[row["kernel"]]
+        print(
+            f"{row['kernel']:38} {sum(row['trials'].values()):6} {row['tuning_s']:5.1f} s  {row['speedup'] or 1:8.2f}x "
+            f"{again['before_us']:11.1f} {again['after_us']:9.1f} {again['before_us'] / again['after_us']:7.2f}x  "
+            f"{again['error']:.1e}  {row['reason']}"
+        )
+    print(f"geometric mean {statistics.geometric_mean(r['before_us'] / r['after_us'] for r in fresh.values()):.3f}x")
+
+
+def vllm(work, options):
+    site, store, n, k = work / "site-packages", work / "store", 4096, 7168
+    configs = thin_vllm.build(options.site, site)
+    file = work / "sweep.toml"
+    file.write_text(
+        f'op = "tuner.serving:VLLM_GEMM"\nworkloads = [{{ name = "w", n = {n}, k = {k}, m = {options.m} }}]'
+    )
+    began = time.monotonic()
+    python(work, "-m", "tuner", "sweep", file, "--json", "--out", store, "--budget", options.budget, site=site)
+    print(f"tuned in {time.monotonic() - began:.1f} s")
+    (written,) = python(work, "-m", "tuner", "export", store, "--format", "vllm", "--out", configs, "--json")["files"]
+    read = python(work, HERE / "vllm_reads.py", n, k, site=site)
+    assert read == json.loads(Path(written).read_text()) and list(read) == [str(m) for m in sorted(options.m)]
+    print(f"vLLM's look-up reads {Path(written).name}\n    M  trials  its own file  tuned")
+    for _, rows in tuner.load(store).groupby("workload", sort=False):
+        times = rows.groupby("variant")["time_us"].min()
+        m = json.loads(rows["options"].iloc[0])["m"]
+        print(f"{m:5} {len(rows):7} {times['untuned']:10.1f} us {times['vllm_gemm']:6.1f} us")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=["first-call", *PACKAGES])
+    parser.add_argument("--site", type=Path, help="a folder that has the packages already; otherwise pip fetches them")
+    parser.add_argument("--work", type=Path, help="an empty folder in which to leave the stores and the winners")
+    parser.add_argument("--budget", default="60s")
+    parser.add_argument("--sweep", help="a sweep file for the libraries' kernels")
+    parser.add_argument("--configs", type=int, nargs="+", default=[4, 16, 64])
+    parser.add_argument("--m", type=int, nargs="+", default=[1, 64, 512, 4096])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        work = (options.work or Path(scratch)).absolute()
+        work.mkdir(parents=True, exist_ok=True)
+        if options.site is None and options.benchmark in PACKAGES:
+            options.site = Path(scratch) / "fetched" / "site-packages"
+            install = ["install", "--quiet", "--no-deps", "--target", options.site, *PACKAGES[options.benchmark]]
+            subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+        {"first-call": first_call, "libraries": libraries, "vllm": vllm}[options.benchmark](work, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,264 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tuner
+from tuner.export import export
+from tuner.launches import keyed, outcomes
+
+pytestmark = pytest.mark.triton
+
+
+def double(x, y, n, BLOCK: tl.constexpr, FAULT: tl.constexpr = 0):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if FAULT == 2:
+        tl.store(y + (offsets + 1).to(tl.int64) * (1 << 40), 1.0)
+    tl.store(y + offsets, 2 * tl.load(x + offsets, offsets < n) + (FAULT == 1), offsets < n)
+
+
+def accumulate(x, total, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(total, tl.sum(tl.load(x + offsets, offsets < n, 0.0)))
+
+
+def blocks(*sizes, **options):
+    return [triton.Config({"BLOCK": size}, **options) for size in sizes]
+
+
+def tuned(configs, body=double, **options):
+    return tuner.autotune(configs, ["n"], **options)(triton.jit(body))
+
+
+def launch(kernel, device, n=300, y=None):
+    x = torch.arange(n, dtype=torch.float32, device=device)
+    y = torch.zeros_like(x) if y is None else y
+    kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x, y, n)
+    return x, y
+
+
+def statuses(kernel, name="BLOCK"):
+    return {trial.config[name]: trial.status.replace("compiled", "ok") for trial in kernel.trials}
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """Stands in for the workers, with trials that are the faster the larger their block. Lists the configs tried."""
+    from tuner.records import Trial
+    from tuner.store import Store
+
+    tried = []
+
+    def trials_of(op, workload, settings, out):
+        configs = [config for _, config in settings.only[workload.name]] if settings.only else op.variants[0].space
+        place = {"op": op.name, "workload": workload.name, "options": workload.options, "gpu": "cpu", "arch": "cpu"}
+        trials = [
+            Trial(**place, variant="kernel", config=each, status="ok", time_us=1 / each["BLOCK"]) for each in configs
+        ]
+        tried.append([each["BLOCK"] for each in configs])
+        if out is not None:
+            Store(out).add_all(trials)
+        return trials
+
+    monkeypatch.setattr(outcomes, "trials_of", trials_of)
+    return tried
+
+
+def test_wrong_crashing_and_uncompilable_configs_never_win(device):
+    faulty = [(64, 1), (32, 2), (48, 0), (16, 0), (128, 0)]
+    kernel = tuned([triton.Config({"BLOCK": block, "FAULT": fault}) for block, fault in faulty])
+    x, y = launch(kernel, device)
+    assert statuses(kernel) == {64: "wrong", 32: "crashed", 48: "compile_error", 16: "ok", 128: "ok"}
+    assert kernel.best_config in kernel.configs[3:]
+    assert kernel.cache == {(300, "torch.float32", "torch.float32"): kernel.best_config}
+    assert torch.equal(y, 2 * x if device == "cuda" else 0 * x)
+
+
+def test_two_results_with_no_majority_need_a_default_or_a_reference(device):
+    configs = [triton.Config({"BLOCK": 64, "FAULT": fault}) for fault in (1, 0)]
+    with pytest.raises(tuner.TunerError, match="default= or reference="):
+        launch(tuned(configs), device)
+    for option in ({"default": configs[1]}, {"reference": lambda x, y: y.copy_(2 * x)}):
+        launch(kernel := tuned(configs, **option), device)
+        assert kernel.best_config is configs[1]
+
+
+def test_a_space_with_heuristics_inside_and_outside(device, spy):
+    space = tuner.Space({"TILE": [16, 32, 64], "num_warps": [1, 2]}, ["TILE >= 32 * num_warps"])
+
+    def body(x, y, n, TILE: tl.constexpr, BLOCK: tl.constexpr, FACTOR: tl.constexpr):
+        offsets = tl.program_id(0) * BLOCK + tl.arange(0, 2 * TILE)
+        tl.store(y + offsets, FACTOR * tl.load(x + offsets, offsets < n), offsets < n)
+
+    inner = triton.heuristics({"BLOCK": lambda args: 2 * args["TILE"]})(triton.jit(body))
+    kernel = tuner.autotune(space, ["n"], reference=lambda x: 2 * x)(inner)
+    launches = spy(kernel)
+    launch(triton.heuristics({"FACTOR": lambda args: args["n"] // 150})(kernel), device)
+    assert [trial.status.replace("compiled", "ok") for trial in kernel.trials] == ["ok"] * 3
+    assert launches[-1]["BLOCK"] == 2 * kernel.best_config.kwargs["TILE"]
+
+
+def test_a_configs_hook_runs_before_each_launch_also_in_the_workers(device):
+    kernel = tuned(
+        blocks(32, 128, pre_hook=lambda args: args["total"].zero_()),
+        accumulate,
+        reference=lambda x, total: total.copy_(x.sum()),
+    )
+    for _ in range(2):
+        x, total = launch(kernel, device, y=torch.ones(1, device=device))
+        assert total.item() == (x.sum().item() if device == "cuda" else 0)
+    assert statuses(kernel) == {32: "ok", 128: "ok"}
+
+
+@pytest.mark.parametrize(("option", "start"), [("reset_to_zero", 0), ("restore_value", 5), (None, 5)])
+def test_an_accumulator_gets_one_launch(device, option, start):
+    kernel = tuned(blocks(32, 128), accumulate, **({option: ["total"]} if option else {}))
+    x, total = launch(kernel, device, y=torch.full((1,), 5.0, device=device))
+    assert total.item() == start + (x.sum().item() if device == "cuda" else 0)
+    assert statuses(kernel) == {32: "ok", 128: "ok"}
+
+
+def test_hooks_run_around_the_tuning_and_not_again(no_gpu, sweeps):
+    calls = []
+    kernel = tuned(
+        blocks(32, 64),
+        pre_hook=lambda args, reset_only=False: calls.append(("pre", args["n"], reset_only, len(sweeps))),
+        post_hook=lambda args, exception: calls.append(("post", args["n"], exception, len(sweeps))),
+    )
+    launch(kernel, no_gpu), launch(kernel, no_gpu)
+    assert calls == [("pre", 300, False, 0), ("post", 300, None, 1), ("pre", 300, True, 1)]
+
+
+def test_prune_hooks_choose_what_is_tried(no_gpu, sweeps):
+    prune = {
+        "early_config_prune": lambda configs, args, **_: [each for each in configs if each.kwargs["BLOCK"] < args["n"]],
+        "perf_model": lambda BLOCK, **_: -BLOCK,
+        "top_k": 2,
+    }
+    kernel = tuned(blocks(16, 32, 64, 128), prune_configs_by=prune)
+    launch(kernel, no_gpu, n=100), launch(kernel, no_gpu, n=20)
+    assert sweeps == [[64, 32]]
+    assert [each.kwargs["BLOCK"] for each in kernel.cache.values()] == [64, 16]
+
+
+def test_each_key_is_tuned_once_for_all_who_share_a_store(no_gpu, sweeps, store):
+    stock_only = {"warmup": 5, "rep": 5, "use_cuda_graph": True, "do_bench": print, "cache_results": True}
+    for kernel in (tuned(blocks(32, 64)), tuned(blocks(32, 64), **stock_only)):
+        launch(kernel, no_gpu), launch(kernel, no_gpu), launch(kernel, no_gpu, n=301)
+        assert kernel.best_config.kwargs == {"BLOCK": 64}
+    assert len(sweeps) == 2
+    assert len(tuner.load(store)) == 4
+    launch(kernel := tuned(blocks(32, 64, 128)), no_gpu)
+    assert kernel.best_config.kwargs == {"BLOCK": 128}
+    assert min(kernel.configs_timings, key=kernel.configs_timings.get) is kernel.best_config
+
+
+def test_a_store_that_cannot_be_written_costs_only_a_warning(no_gpu, sweeps, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    launch(kernel := tuned(blocks(32, 64), store=tmp_path / "file"), no_gpu)
+    assert kernel.best_config.kwargs == {"BLOCK": 64}
+    assert "TUNER_STORE" in caplog.text
+
+
+def test_the_switch_forbids_tuning_and_an_export_serves_instead(no_gpu, sweeps, store, tmp_path, monkeypatch):
+    launch(tuned(blocks(32, 64)), no_gpu)
+    export(store, "json", tmp_path / "best.json")
+
+    def block(n):
+        launch(kernel := tuned(blocks(32, 64), store=tmp_path / "empty"), no_gpu, n)
+        return kernel.best_config.kwargs["BLOCK"]
+
+    monkeypatch.setenv(keyed.SWITCH, "off")
+    assert block(300) == 32
+    with tuner.apply(tmp_path / "best.json"):
+        assert (block(300), block(500)) == (64, 64)
+        monkeypatch.setenv(keyed.SWITCH, "error")
+        assert block(300) == 64
+        with pytest.raises(tuner.TunerError, match="forbids tuning"):
+            block(500)
+    assert len(sweeps) == 1
+
+
+def test_a_launch_that_cannot_leave_the_process_is_left_to_triton(no_gpu, caplog):
+    import threading
+
+    lock = threading.Lock()
+    kernel = tuned(blocks(32, 64, pre_hook=lambda _: lock.locked()))
+    launch(kernel, no_gpu)
+    assert kernel.best_config in kernel.configs
+    assert "unverified" in caplog.text
+
+
+def test_mistakes_are_named():
+    with pytest.raises(tuner.TunerError, match="key 'N' is no argument; did you mean 'n'"):
+        tuner.autotune(blocks(32), ["N"])(triton.jit(double))
+    with pytest.raises(tuner.TunerError, match="not among the configs"):
+        tuned(blocks(32), default={"BLOCK": 64})
+    with pytest.raises(tuner.TunerError, match="may have 100,000"):
+        tuned({"A": range(1000), "B": range(1000)})
+
+
+PROGRAM = """
+@tuner.autotune([triton.Config({"BLOCK": b, "ADD": a}) for b, a in [(48, 0), (16, 1), (32, 0), (64, 0)]], ["n"])
+@triton.jit
+def double(x, y, n, BLOCK: tl.constexpr, ADD: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + offsets, 2 * tl.load(x + offsets, offsets < n) + ADD, offsets < n)
+
+def run(x):
+    y = torch.empty_like(x)
+    double[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
+    return y
+
+x = torch.randn(100, device="cuda" if torch.cuda.is_available() else "cpu")
+assert torch.equal(run(x), 2 * x)
+print(double.best_config.kwargs["BLOCK"], len(double.trials))
+"""
+
+
+def test_the_interpreter_gets_a_valid_config_and_stores_nothing(python, store):
+    done = python(PROGRAM, TRITON_INTERPRET="1")
+    assert done.stdout.split() == ["32", "0"], done.stderr
+    assert not store.exists()
+
+
+def test_a_notebook_cell(tmp_path, device):
+    cells = ["import torch, triton, triton.language as tl, tuner", PROGRAM]
+    if device == "cpu":
+        cells[1] = PROGRAM.replace("assert torch.equal(run(x), 2 * x)", "run(x)")
+        stub = f"import runpy; stub = runpy.run_path({__file__.replace('test_decorator', 'conftest')!r})"
+        cells[0] += f"\n{stub}\ntriton.runtime.driver.set_active(stub['DriverWithNoGpu']())"
+        cells[1] = cells[1].replace('"cuda" if', '"cpu" if')
+    cells[0] += f"\nimport os; os.environ['TUNER_STORE'] = {str(tmp_path)!r}"
+    pytest.importorskip("IPython")
+    shell = f"import IPython; s = IPython.InteractiveShell(); [s.run_cell(c, True).raise_error() for c in {cells!r}]"
+    done = subprocess.run([sys.executable, "-c", shell], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.stdout.split()[-2:] in (["32", "4"], ["64", "4"]), done.stdout + done.stderr
+
+
+@pytest.mark.gpu
+def test_processes_that_share_a_store_tune_once_and_torch_compile_gets_their_winner(python):
+    from concurrent.futures import ThreadPoolExecutor
+
+    program = PROGRAM + "assert torch.equal(torch.compile(run, fullgraph=True)(x), 2 * x)\nprint(len(double.configs))"
+    with ThreadPoolExecutor() as threads:
+        runs = list(threads.map(lambda _: python(program), range(2)))
+    printed = sorted(each.stdout.split() for each in runs)
+    assert [each[1:] for each in printed] == [["0", "1"], ["4", "1"]], [each.stderr for each in runs]
+
+
+def test_torch_compile_is_offered_the_winners(no_gpu, sweeps):
+    kernel = tuned(blocks(32, 64))
+    launch(kernel, no_gpu)
+    assert len(kernel.configs) == 2
+    offered = []
+
+    def backend(graph, inputs):
+        offered.extend(kernel.configs)
+        return graph
+
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+    assert offered == [kernel.best_config]

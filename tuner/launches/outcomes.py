@@ -1,0 +1,51 @@
+"""Sweeps one launch, and reads the trials."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.engine.ledger import duplicate_reason
+from tuner.engine.settings import Settings
+from tuner.engine.sweeper import Sweeper
+from tuner.launches.configs import identity
+from tuner.launches.relaunch import VARIANT
+from tuner.measure.job import Candidate
+from tuner.op import Op, Workload
+from tuner.records import Trial
+from tuner.space import Config
+from tuner.store.files import StrPath
+from tuner.winners import Winner
+
+
+def trials_of(op: Op, workload: Workload, settings: Settings, out: StrPath | None) -> list[Trial]:
+    sweeper = Sweeper(op, [workload], settings, arch=None, out=out, progress=None)
+    sweeper.run()
+    return sweeper.trials
+
+
+def fastest(trials: Sequence[Trial]) -> Trial | None:
+    timed = [each for each in trials if each.status == "ok"]
+    return min(timed, key=lambda each: each.time_us or 0.0, default=None)
+
+
+def trial_of(config: Config, trials: Sequence[Trial]) -> Trial | None:
+    """A duplicate has the outcome of its original."""
+    trial = next((each for each in trials if identity(dict(each.config)) == identity(config)), None)
+    if trial is None or trial.status != "duplicate":
+        return trial
+    originals = (each for each in trials if duplicate_reason(Candidate(VARIANT, dict(each.config))) == trial.reason)
+    return replace(next(originals), config=trial.config)
+
+
+def as_winner(trial: Trial) -> Winner:
+    fields = {name: getattr(trial, name) for name in Winner.__struct_fields__ if name != "rank"}
+    fields.update(options=dict(trial.options), config=dict(trial.config))
+    return Winner(**fields)
+
+
+def summary(trials: Sequence[Trial]) -> str:
+    """How many have each status, and the first reason."""
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in trials).items())
+    return counts + next((f" ({each.reason})" for each in trials if each.reason and each.status != "duplicate"), "")

@@ -1,0 +1,276 @@
+"""Triton's wrappers around a kernel, `autotune` and `heuristics`, and a way to see launches before they do."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import torch
+import triton
+from triton.runtime.autotuner import Autotuner, Heuristics
+
+from tuner.measure import triton_api
+
+TritonConfig: TypeAlias = Any
+"""A `triton.Config`."""
+
+OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+"""What a `triton.Config` holds apart from its `kwargs`."""
+
+
+def config_from(values: Mapping[str, Any], pre_hook: Any = None) -> TritonConfig:
+    """The reverse of `all_kwargs`. An option that is not given is left to the compiler."""
+    kwargs = {name: value for name, value in values.items() if name not in OPTIONS}
+    return triton.Config(kwargs, pre_hook=pre_hook, **{name: values.get(name) for name in OPTIONS})
+
+
+def innermost(wrapper: Any) -> Any:
+    while isinstance(wrapper, Autotuner | Heuristics):
+        wrapper = wrapper.fn
+    return wrapper
+
+
+def is_tunable(owner: Any) -> bool:
+    """False for an autotuner around another one, or around a wrapper that we know nothing about."""
+    inner = owner.fn if isinstance(owner, Autotuner) else owner
+    while isinstance(inner, Heuristics):
+        inner = inner.fn
+    return triton_api.is_kernel(inner)
+
+
+@functools.cache
+def _parameters(fn: Any) -> tuple[frozenset[str], dict[str, Any]]:
+    """The names of a kernel's constexpr parameters and of the compiler's options, and its defaults."""
+    parameters = inspect.signature(fn).parameters.values()
+    constants = frozenset(each.name for each in parameters if "constexpr" in str(each.annotation))
+    return constants.union(OPTIONS), {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+@dataclass(slots=True)
+class Call:
+    """A launch as its caller wrote it. `owner` is the autotuner, or else the kernel itself."""
+
+    owner: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    grid: Any
+
+    @property
+    def kernel(self) -> Any:
+        return innermost(self.owner)
+
+    @property
+    def name(self) -> str:
+        return str(self.kernel.fn.__name__)
+
+    @property
+    def module(self) -> str:
+        return str(self.kernel.fn.__module__)
+
+    @property
+    def is_autotuned(self) -> bool:
+        return isinstance(self.owner, Autotuner)
+
+    @property
+    def is_tritons_own(self) -> bool:
+        """True for an autotuner that times several configs by Triton's code, unlike `tuner.autotune`."""
+        return self.is_autotuned and not hasattr(self.owner, "listed") and len(self.owner.configs) > 1
+
+    @property
+    def is_untuned(self) -> bool:
+        return self.is_tritons_own and not self.owner.cache
+
+    @property
+    def has_prune_hook(self) -> bool:
+        return self.is_autotuned and self.owner.early_config_prune is not None
+
+    @property
+    def constants(self) -> frozenset[str]:
+        return _parameters(self.kernel.fn)[0]
+
+    def named(self) -> dict[str, Any]:
+        """The arguments and the options that the caller gave."""
+        return dict(zip(self.owner.arg_names, self.args, strict=False), **self.kwargs)
+
+    def with_named(self, named: Mapping[str, Any]) -> Call:
+        """With these in place of the arguments of the same names, or added as keywords."""
+        positional = self.owner.arg_names[: len(self.args)]
+        args = tuple(named.get(name, value) for name, value in zip(positional, self.args, strict=True))
+        keywords = {name: value for name, value in named.items() if name not in positional}
+        return replace(self, args=args, kwargs=self.kwargs | keywords)
+
+    def own_configs(self, varied: Sequence[str] = ()) -> list[TritonConfig]:
+        """The autotuner's list. With no autotuner, the caller's warps and stages, and its values for `varied`."""
+        if self.is_autotuned:
+            return list(getattr(self.owner, "listed", None) or self.owner.configs)
+        unless_given = {"num_warps": 4, "num_stages": 2 if torch.version.hip else 3}
+        given = _parameters(self.kernel.fn)[1] | self.named()
+        values = {name: given.get(name) or value for name, value in unless_given.items()}
+        return [config_from({name: given[name] for name in varied if name in given} | values)]
+
+    def chosen(self) -> TritonConfig:
+        """What the autotuner has just launched."""
+        return self.owner.best_config
+
+    def pruned(self, configs: Sequence[TritonConfig], *, by_model: bool = True) -> list[TritonConfig]:
+        """What the autotuner's hooks leave of any configs. A hook may also change them, or make new ones."""
+        if not self.is_autotuned or not (self.owner.early_config_prune or self.owner.perf_model):
+            return list(configs)
+        stand_in = copy.copy(self.owner)
+        stand_in.configs = [copy.copy(each) for each in configs]
+        for each in stand_in.configs:
+            each.kwargs = dict(each.kwargs)
+        stand_in.nargs = dict(zip(self.owner.arg_names, self.args, strict=False))
+        stand_in.perf_model = stand_in.perf_model if by_model else None
+        return list(stand_in.prune_configs(self.kwargs | {"grid": self.grid, "warmup": False}))
+
+    def resolve(self, config: TritonConfig, read: set[str] | None = None) -> tuple[dict[str, Any], tuple[int, ...]]:
+        """What a config and the heuristics add to the launch, and its grid. `read` gets the names that it reads."""
+        named, added = self.named(), dict(config.all_kwargs())
+        inner = self._inner
+        while isinstance(inner, Heuristics):
+            for name, heuristic in inner.values.items():
+                added[name] = heuristic({**named, "grid": self.grid, "warmup": False, **added})
+            inner = inner.fn
+        grid = self.grid
+        if callable(grid):
+            meta = _parameters(inner.fn)[1] | named | added
+            grid = grid(meta if read is None else _Watched(meta, read))
+        return added, tuple(map(int, grid))
+
+    def launch(self, config: TritonConfig) -> Any:
+        """Carry it out with this config, whatever the autotuner would choose."""
+        call = self.with_named(config.all_kwargs())
+        if self.is_autotuned:
+            self.owner.best_config = config
+        if config.pre_hook is not None:
+            config.pre_hook(call.named() | {"grid": self.grid, "warmup": False})
+        return self._inner.run(*call.args, grid=self.grid, warmup=False, **call.kwargs)
+
+    @property
+    def _inner(self) -> Any:
+        return self.owner.fn if self.is_autotuned else self.owner
+
+
+class _Watched(dict[str, Any]):
+    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
+        super().__init__(values)
+        self._read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self._read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._read.add(name)
+        return super().get(name, default)
+
+
+Proceed: TypeAlias = Callable[[], Any]
+Handler: TypeAlias = Callable[[Call, Proceed], Any]
+"""It gets a launch and a function that carries it out as usual, and gives what the launch returns."""
+
+
+class _Thread(threading.local):
+    is_inside = False
+    """A handler has seen the launch that this thread is making."""
+    is_benchmarking = False
+    around: Handler | None = None
+
+
+_thread = _Thread()
+_changing = threading.Lock()
+_patched: set[Any] = set()
+handlers: tuple[Handler, ...] = ()
+"""The outermost first."""
+
+
+def watch(handler: Handler, *, outermost: bool) -> None:
+    """Pass every launch, of any thread, to a handler until `unwatch`."""
+    global handlers
+    with _changing:
+        for kind in {Autotuner, triton_api.kernel_class()} - _patched:
+            # For good: taking a patch off would also take off any that another library has put on top of it.
+            kind.run = _watched(kind.run)
+            if kind is Autotuner:
+                kind._bench = _marked(kind._bench)
+            _patched.add(kind)
+        others = tuple(each for each in handlers if each != handler)
+        handlers = (handler, *others) if outermost else (*others, handler)
+
+
+def unwatch(handler: Handler) -> None:
+    global handlers
+    with _changing:
+        handlers = tuple(each for each in handlers if each != handler)
+
+
+def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(run)
+    def watched(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return through_handlers(run, owner, args, kwargs) if handlers else run(owner, *args, **kwargs)
+
+    return watched
+
+
+def _marked(bench: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(bench)
+    def marked(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before, _thread.is_benchmarking = _thread.is_benchmarking, True
+        try:
+            return bench(owner, *args, **kwargs)
+        finally:
+            _thread.is_benchmarking = before
+
+    return marked
+
+
+def through_handlers(run: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`run(owner, *args, **kwargs)`. Handlers see a launch once, at its outermost autotuner."""
+    thread = _thread
+    is_skipped = thread.is_benchmarking or kwargs.get("warmup") or not is_tunable(owner)
+    around = None if isinstance(owner, Autotuner) else thread.around
+    if is_skipped or (thread.is_inside and around is None):
+        return run(owner, *args, **kwargs)
+    own = kwargs.copy()
+    own.pop("warmup", None)
+    call = Call(owner, args, own, own.pop("grid"))
+    proceed: Proceed = functools.partial(run, owner, *args, **kwargs)
+    if thread.is_inside and around is not None:
+        return around(call, proceed)
+    if not isinstance(owner, Autotuner):
+        proceed = functools.partial(through_handlers, run, owner, args, kwargs)
+    for handler in reversed(handlers):
+        proceed = functools.partial(handler, call, proceed)
+    thread.is_inside = True
+    try:
+        return proceed()
+    finally:
+        thread.is_inside = False
+
+
+@contextlib.contextmanager
+def around_kernel(handler: Handler) -> Iterator[None]:
+    """In a handler: pass the bare kernel's launch to another, though not those by which an autotuner chooses."""
+    before, _thread.around = _thread.around, handler
+    try:
+        yield
+    finally:
+        _thread.around = before
+
+
+def load(call: Call) -> None:
+    """Compile a bare kernel's launch and load its binary, without running it."""
+    triton_api.Launch(call.owner, call.args, call.kwargs, (1,)).load()
+
+
+def start_up_in_background() -> None:
+    """Do what Triton does once before a process's first launch. Workers find its C helper in the disk cache."""
+    triton_api.hash_installation_in_background()
+    threading.Thread(target=triton_api.start_driver).start()
