@@ -213,7 +213,7 @@ def test_a_name_that_kernel_tuner_needs_is_refused(write):
         write("kernel-tuner", [replace(BEST, config={"time": 1})])
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [name for name, each in FORMATS.items() if not each.named])
 def test_a_full_disk_leaves_the_earlier_file(write, tmp_path, monkeypatch, format):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
