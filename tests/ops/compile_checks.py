@@ -66,6 +66,26 @@ def main(arch):
     for options in ({"shape": [2049, 8, 1024, 1024]}, {"shape": [2, 8, 9, 9, 9], "reduce_op": "avg", "dtype": "bf16"}):
         assert re.search(WIDE_LOAD[arch], pooling(vector, output_index="dtype" not in options, **options))
 
+    patch = {"patch_d": 1, "patch_h": 2, "patch_w": 4, "num_warps": 4}
+    channels, first = patch | {"patch_w": 2, "vector": 8, "slab": 64}, {"layout": "channels_first"}
+    passes = {"length": 8, "row_length": 8, "vector": 4, "chunk_mib": 16, "num_warps": 4}
+    for variant, options, config, wide_loads in (
+        ("patch", {}, channels, 25),  # Four windows of nine share them.
+        ("patch", {"dtype": "bf16", "reduce_op": "min"}, channels, 25),
+        ("row", first, patch, 5),
+        ("row", first | {"backward": True, "dtype": "fp32", "index_format": "compact"}, patch, 3),
+        ("separable", first | {"reduce_op": "avg"}, passes, 17),
+        ("team", {"output_index": True}, {"loads": 16, "num_warps": 4}, 9),
+        ("gather", {"backward": True, "reduce_op": "avg"}, {"elements": 8, "num_warps": 4}, 4),
+    ):
+        code = assembly("pooling", variant, STEM | options, config)
+        assert len(re.findall(WIDE_LOAD[arch], code)) == wide_loads, (variant, options)
+        assert kernels[-1].metadata.shared == 0 and "atom" not in code, (variant, options)
+        binary = kernels[-1].hash
+        for batch in (1, 3, 16):
+            assembly("pooling", variant, STEM | options | {"shape": [batch, *STEM["shape"][1:]]}, config)
+            assert kernels[-1].hash == binary, (variant, batch)
+
 
 if __name__ == "__main__":
     main(sys.argv[1])

@@ -16,6 +16,8 @@ from tuner.space.archs import get_arch
 
 POOLING = get_op("pooling")
 ARCH = get_arch("gfx942" if torch.version.hip else "sm90")
+KERNELS = [each for each in POOLING.variants if not each.baseline]
+KERNELS += [each for each in KERNELS if each.name in ("patch", "row")]  # They have the most cases.
 TRAITS = [
     {"reduce_op": reduce_op, "output_index": index, "propagate_nan": nan}
     for reduce_op in ("max", "min", "avg", "sum")
@@ -24,22 +26,31 @@ TRAITS = [
 ]
 
 
-def random_pooling(rng, traits, channels=(1, 3, 8, 16)):
+def random_pooling(rng, traits, variant):
+    """A workload that the variant applies to."""
     while True:
-        axes = range(rng.choice([2, 2, 3]))
+        axes = range(rng.choice([1, 2, 2, 2, 3]))
+        sizes = [rng.choice([rng.randint(1, 18 - 4 * len(axes)), 8, 48 // len(axes) ** 2]) for _ in axes]
         options = {
-            "shape": [rng.randint(1, 2), rng.choice(channels), *(rng.randint(2, 14 - 3 * len(axes)) for _ in axes)],
-            "window": [rng.randint(1, 3) for _ in axes],
-            "stride": [rng.randint(1, 3) for _ in axes],
-            "dilation": [rng.choice([1, 1, 1, 2]) for _ in axes],
+            "shape": [rng.randint(1, 2), rng.choice([1, 2, 3, 8, 12]), *sizes],
+            "window": rng.choice([[rng.randint(1, 6 - len(axes)) for _ in axes]] * 7 + [sizes]),
+            "stride": [rng.choice([1, 1, 2, 2, 3]) for _ in axes],
+            "dilation": [rng.choice([1, 1, 1, 1, 2, 3]) for _ in axes],
             "padding": rng.choice([0, 1, [[rng.randint(0, 2), rng.randint(0, 2)] for _ in axes]]),
-            "dtype": rng.choice(["float16", "bfloat16", "float32"]),
+            "dtype": rng.choice(["float16", "float16", "bfloat16", "float32", "float64"]),
             "layout": rng.choice(["channels_last", "channels_first"]),
+            "ceil_mode": rng.random() < 0.3,
+            "count_include_pad": rng.random() < 0.5,
+            "divisor_override": rng.choice([0, 0, 0, 5]) if traits["reduce_op"] == "avg" else 0,
+            "backward": rng.random() < 0.4,
         }
+        formats = ["plane", "compact"] if options["backward"] else ["plane", "compact", "tensor"]
         try:
-            return POOLING.expand(Workload("random", options | traits))[0]
+            [workload] = POOLING.expand(Workload("random", options | traits | {"index_format": rng.choice(formats)}))
         except TunerError:
             continue
+        if variant.space_for(workload, ARCH):
+            return workload
 
 
 def assert_same(result, expected, tolerance, label):
@@ -61,19 +72,21 @@ def run_variants(op, workload, args, rng, triton_variants):
 
 def pooling(device, case):
     rng = random.Random(case)
-    traits = TRAITS[case % len(TRAITS)]
-    workload = random_pooling(rng, traits)
-    x, geometry = resolve_name(POOLING.inputs)(workload, device)
-    expected = resolve_name(POOLING.reference)(x.cpu(), geometry)
-    tolerance = 0 if geometry.selects else 1e-5 if x.dtype == torch.float32 else torch.finfo(x.dtype).eps
-    assert_same(resolve_name(POOLING.reference)(x, geometry), expected, tolerance, workload)
-    order = ["tile_ck_order" if case % 5 == 0 else "tile"]
-    for variant, result, label in run_variants(POOLING, workload, (x, geometry), rng, order):
-        assert_same(result, expected, tolerance, label)
-        y = result[0] if geometry.output_index else result
-        assert y.dtype == x.dtype, label
-        if not variant.baseline:
-            assert (y.movedim(1, -1) if geometry.channels_last else y).is_contiguous(), label
+    kernel = KERNELS[case % len(KERNELS)]
+    traits = rng.choice([each for each in TRAITS if kernel.name != "separable" or not each["output_index"]])
+    workload = random_pooling(rng, traits, kernel)
+    args = x, geometry, *indices = resolve_name(POOLING.inputs)(workload, device)
+    expected = resolve_name(POOLING.reference)(x.cpu(), geometry, *(each.cpu() for each in indices))
+    exact = geometry.selects and not geometry.backward
+    tolerance = 0 if exact else torch.finfo(x.dtype).eps * (1 if x.element_size() == 2 else 100)
+    assert_same(resolve_name(POOLING.reference)(*args), expected, tolerance, workload)
+    for variant, result, label in run_variants(POOLING, workload, args, rng, [kernel.name]):
+        if variant.baseline and not (exact and geometry.output_index) and x.element_size() == 2:
+            assert_same(result, expected, 8 * tolerance, label)  # Some of torch's kernels sum in half precision.
+        else:
+            assert_same(result, expected, tolerance, label)
+        y = result[0] if isinstance(result, tuple) else result
+        assert (y.dtype, y.stride()) == (x.dtype, geometry.strides(tuple(y.shape))), label
 
 
 def pool(rows, tile, device, dtype=torch.float16, **options):
@@ -113,6 +126,19 @@ def pooling_with_a_tap_past_the_window(device):
     for tile in ((256, 2, 4, 1, 256, 1, 2, 1), (512, 2, 4, 1, 256, 2, 4, 2)):
         result = resolve_name(POOLING.variants[1].fn)(*args, **dict(zip(TILE_PARAMETERS, tile, strict=True)))
         assert_same(result, expected, 0, tile)
+    for shape, layout in (([8, 16, 2, 2], "channels_last"), ([8, 16, 2, 3], "channels_first")):
+        workload = Workload("case", {"shape": shape, "window": 5, "stride": 3, "padding": 2, "layout": layout})
+        args = resolve_name(POOLING.inputs)(workload, device)
+        for _, result, label in run_variants(POOLING, workload, args, random.Random(0), ["tile", "team"]):
+            assert_same(result, resolve_name(POOLING.reference)(*args), 0, label)
+
+
+def pooling_in_chunks(device):
+    options = {"shape": [3, 3, 255, 257], "window": 3, "stride": 1, "reduce_op": "avg", "layout": "channels_first"}
+    args = resolve_name(POOLING.inputs)(Workload("case", options), device)
+    [separable] = (resolve_name(each.fn) for each in POOLING.variants if each.name == "separable")
+    result = separable(*args, length=8, row_length=8, vector=1, chunk_mib=1, num_warps=32)
+    assert_same(result, resolve_name(POOLING.reference)(*args), 1e-3, "chunks")
 
 
 def pooling_past_int32(device):
@@ -139,7 +165,7 @@ def shrunken(device):
 
 
 def many(device, check):
-    for case in range(60):
+    for case in range(180 if check == "pooling" else 60):
         globals()[check](device, case)
 
 

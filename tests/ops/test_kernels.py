@@ -24,7 +24,7 @@ def test_random_workloads_in_the_interpreter(check):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("check", ["pooling_edges", "shrunken"])
+@pytest.mark.parametrize("check", ["pooling_edges", "pooling_in_chunks", "shrunken"])
 def test_edge_cases_in_the_interpreter(check):
     interpret(check)
 
@@ -35,12 +35,14 @@ def checks():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", range(24))
+@pytest.mark.parametrize("case", range(270))
 def test_random_pooling_on_the_gpu(checks, case):
     checks["pooling"]("cuda", case)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("check", ["pooling_edges", "pooling_with_a_tap_past_the_window", "pooling_past_int32"])
+@pytest.mark.parametrize(
+    "check", ["pooling_edges", "pooling_in_chunks", "pooling_with_a_tap_past_the_window", "pooling_past_int32"]
+)
 def test_edge_cases_on_the_gpu(checks, check):
     checks[check]("cuda")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tuner.errors import TunerError
 from tuner.ops import get_op
-from tuner.ops.pooling.ck import CkConfig, is_ck_config, read_ck_config
+from tuner.ops.pooling.ck import VARIANTS, CkConfig, is_ck_config, read_ck_config
 from tuner.space.archs import DEFAULT_ARCH, Arch, get_arch
 from tuner.space.sweep_file import JobSpec, Settings, find_file, mistakes_at, parse_sweep_file, read_document
 from tuner.space.sweep_jobs import Job, applicable, bare_job, build_jobs
@@ -31,7 +31,11 @@ class Source:
         jobs = self.jobs
         if self.ck is not None:
             spec = JobSpec(
-                place=str(self.path), op="pooling", workloads=list(self.ck.workloads()), parameters=self.ck.parameters
+                place=str(self.path),
+                op="pooling",
+                variants=list(VARIANTS),
+                workloads=list(self.ck.workloads()),
+                parameters=self.ck.parameters,
             )
             jobs = build_jobs([spec], self.path, arch, get_op)
         for job in jobs:

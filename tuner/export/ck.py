@@ -42,6 +42,8 @@ def _obstacle(options: Mapping[str, Any]) -> str | None:
         return "it does not have the options of the built-in op"
     if options.get("layout") != "channels_last":
         return "CK pools only channels-last tensors"
+    if len(options["window"]) == 1 or options.get("ceil_mode"):
+        return "CK pools in 2D and 3D, and rounds output sizes down"
     if options["output_index"] and options["reduce_op"] != "max":
         return "CK gives indices only for max"
     return None

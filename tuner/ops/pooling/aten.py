@@ -1,72 +1,93 @@
-"""Pooling by torch's own kernels, with the fewest extra calls where torch lacks a trait."""
+"""Pooling by torch's own kernels. Where torch lacks a trait, or is known to go wrong, plain tensor ops stand in."""
+
+from typing import Any
 
 import torch
 from torch.nn import functional
 
-from tuner.ops.pooling.geometry import Pooling
+from tuner.ops.pooling.geometry import Pooling, torch_has_windows
+from tuner.ops.pooling.reference import formatted, reference, scatter, spread
 
 
-def aten(x: torch.Tensor, pooling: Pooling) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
-    if not pooling.selects:
-        return _sum(x, pooling)
-    if pooling.reduce_op == "max":
-        y, indices = _max(x, pooling)
+def aten(x: torch.Tensor, pooling: Pooling, indices: torch.Tensor | None = None) -> Any:
+    if pooling.backward:
+        result: Any = _backward(x, pooling, indices)
+    elif not _torch_can(pooling):
+        result = reference(x, pooling)
     else:
-        y, indices = _max(-x, pooling)
-        y = y.neg_()
-    return y if indices is None else (y, indices)
+        result = _select(x, pooling) if pooling.selects else _sum(x, pooling)
+    if isinstance(result, tuple):
+        return _laid_out(result[0], pooling), _laid_out(result[1], pooling)
+    return _laid_out(result.to(x.dtype), pooling)
 
 
-def _max(x: torch.Tensor, pooling: Pooling) -> tuple[torch.Tensor, torch.Tensor | None]:
-    axes = pooling.axes
-    pool = functional.max_pool2d if len(axes) == 2 else functional.max_pool3d
-    padded, padding = _pad(x, pooling, float("-inf"))
-    window, stride, dilation = zip(*((axis.window, axis.stride, axis.dilation) for axis in axes), strict=True)
-    if not pooling.output_index:
-        return pool(padded, window, stride, padding, dilation), None
-    y, indices = pool(padded, window, stride, padding, dilation, return_indices=True)
-    return y, indices if padded is x else _unpad_indices(indices, pooling)
+def dense(tensor: torch.Tensor, pooling: Pooling) -> torch.Tensor:
+    """An input or an output in the pooling's layout. It is copied only if its elements lie in another order."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1) if pooling.channels_last else tensor.contiguous()
+
+
+def _laid_out(result: torch.Tensor, pooling: Pooling) -> torch.Tensor:
+    """With the strides of a kernel's result, and no view in autograd's eyes, so that it may be changed in place."""
+    return dense(result, pooling).as_strided(result.shape, pooling.strides(tuple(result.shape))).detach()
+
+
+def _torch_can(pooling: Pooling) -> bool:
+    """Its index of an empty window lies outside the plane."""
+    return torch_has_windows(pooling.axes, pooling.reduce_op) and not pooling.has_empty_window()
+
+
+def _select(x: torch.Tensor, pooling: Pooling) -> torch.Tensor | tuple[torch.Tensor, torch.Tensor]:
+    pool = getattr(functional, f"max_pool{len(pooling.axes)}d")
+    result = pool(x if pooling.reduce_op == "max" else -x, *_options(pooling), return_indices=pooling.output_index)
+    y: torch.Tensor = result[0] if pooling.output_index else result
+    y = y if pooling.reduce_op == "max" else y.neg_()
+    return (y, formatted(result[1], pooling)) if pooling.output_index else y
 
 
 def _sum(x: torch.Tensor, pooling: Pooling) -> torch.Tensor:
-    axes = pooling.axes
-    if any(axis.dilation > 1 for axis in axes):
-        return _sum_dilated(x, pooling)
-    padded, padding = _pad(x, pooling, 0.0)
-    window, stride = zip(*((axis.window, axis.stride) for axis in axes), strict=True)
-    divisor = 1 if pooling.reduce_op == "sum" else None
-    if len(axes) == 2:
-        return functional.avg_pool2d(padded, window, stride, padding, divisor_override=divisor)
-    if x.is_cpu:  # Its avg_pool3d has no half types.
-        padded = padded.float()
-    return functional.avg_pool3d(padded, window, stride, padding, divisor_override=divisor).to(x.dtype)
+    if len(pooling.axes) == 1:  # avg_pool1d takes no divisor.
+        return _sum(x.unsqueeze(2), pooling.with_unit_axis()).squeeze(2)
+    pool = functional.avg_pool2d if len(pooling.axes) == 2 else functional.avg_pool3d
+    return pool(_widened(x), *_options(pooling))
 
 
-def _sum_dilated(x: torch.Tensor, pooling: Pooling) -> torch.Tensor:
-    """torch has no dilated average, so this reduces a view that has each window as its last axes."""
-    windows = _padded(x, pooling, 0.0)
-    for dim, axis in enumerate(pooling.axes, start=2):
-        windows = windows.unfold(dim, axis.extent, axis.stride)[..., :: axis.dilation]
-    y = torch.empty_strided(pooling.out_shape, pooling.strides(pooling.out_shape), dtype=x.dtype, device=x.device)
-    reduce = torch.sum if pooling.reduce_op == "sum" else torch.mean
-    return reduce(windows, dim=tuple(range(x.dim(), windows.dim())), out=y)
+def _backward(gradients: torch.Tensor, pooling: Pooling, indices: torch.Tensor | None) -> torch.Tensor:
+    rank = len(pooling.axes)
+    # CUDA's average of channels-last tensors has been wrong, with padding.
+    doubtful = indices is None and pooling.channels_last and any(axis.pad_left for axis in pooling.axes)
+    if not _torch_can(pooling) or (doubtful and gradients.is_cuda):
+        return differentiable_backward(gradients, pooling, indices)
+    if rank == 1:
+        lifted = None if indices is None else indices.unsqueeze(2)
+        return _backward(gradients.unsqueeze(2), pooling.with_unit_axis(), lifted).squeeze(2)
+    gradients = _widened(gradients)
+    x = gradients.new_empty_strided(pooling.shape, pooling.strides(pooling.shape))  # Only its layout is read.
+    name, rest = ("avg_pool{}d_backward", ()) if indices is None else ("max_pool{}d_with_indices_backward", (indices,))
+    result: torch.Tensor = getattr(torch.ops.aten, name.format(rank))(
+        gradients, x, *_options(pooling), *(each.long() for each in rest)
+    )
+    return result
 
 
-def _pad(x: torch.Tensor, pooling: Pooling, fill: float) -> tuple[torch.Tensor, tuple[int, ...]]:
-    """The input and padding to hand to torch, which pads evenly, by half a window at most, an input that holds one."""
-    if all(axis.pad_left == axis.pad_right <= axis.window // 2 and axis.window <= axis.size for axis in pooling.axes):
-        return x, tuple(axis.pad_left for axis in pooling.axes)
-    return _padded(x, pooling, fill), (0,) * len(pooling.axes)
+def differentiable_backward(
+    gradients: torch.Tensor, pooling: Pooling, indices: torch.Tensor | None = None
+) -> torch.Tensor:
+    wide = gradients.to(torch.promote_types(gradients.dtype, torch.float32))
+    return (spread(wide, pooling) if indices is None else scatter(wide, pooling, indices)).to(gradients.dtype)
 
 
-def _padded(x: torch.Tensor, pooling: Pooling, fill: float) -> torch.Tensor:
-    pads = [pad for axis in reversed(pooling.axes) for pad in (axis.pad_left, axis.pad_right)]
-    return functional.pad(x, pads, value=fill) if any(pads) else x
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    """On the CPU, torch sums gradients in half precision, and has no 3D average of halves."""
+    return x.float() if x.is_cpu and x.element_size() == 2 else x
 
 
-def _unpad_indices(padded: torch.Tensor, pooling: Pooling) -> torch.Tensor:
-    indices, pitch = torch.zeros_like(padded), 1
-    for axis in reversed(pooling.axes):
-        indices.add_(padded % axis.padded_size - axis.pad_left, alpha=pitch)
-        padded, pitch = padded // axis.padded_size, pitch * axis.size
-    return indices
+def _options(pooling: Pooling) -> tuple[Any, ...]:
+    """The arguments that follow the tensors in torch's calls."""
+    window, stride, padding, dilation = (
+        [getattr(axis, name) for axis in pooling.axes] for name in ("window", "stride", "pad_left", "dilation")
+    )
+    ceil_mode = pooling.axes[-1].ceil_mode
+    if pooling.selects:
+        return window, stride, padding, dilation, ceil_mode
+    divisor = 1 if pooling.reduce_op == "sum" else pooling.divisor_override
+    return window, stride, padding, ceil_mode, pooling.count_include_pad, divisor

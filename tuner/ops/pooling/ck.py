@@ -11,8 +11,11 @@ from tuner import Space, TunerError, Workload
 from tuner.ops.options import Flag, NonNegative, Positive, check_keys, read_table, read_value
 from tuner.ops.pooling.space import kernel_key
 from tuner.ops.pooling.tiles import CK_TILE_RULES, CK_TRAIT_RULES, LAYOUT_RULES, TILE_PARAMETERS
-from tuner.ops.pooling.workloads import expand, read
+from tuner.ops.pooling.workloads import expand, read, sizes_name
 from tuner.space.archs import Arch
+
+VARIANTS = ("aten", "tile", "tile_ck_order")
+"""Those that a CK file sweeps: its tiles, beside torch."""
 
 _SECTIONS = ("problem", "test_params", "tile_config", "trait_config")
 
@@ -183,15 +186,5 @@ def _problem(entry: object, axes: str, place: str) -> dict[str, Any]:
 
 def _name(options: Mapping[str, Any]) -> str:
     """Such as `max_idx_nonan/16x64x56x56_k3_s2_p1`: the traits, then the sizes that tell problems apart."""
-
-    def joined(values: list[int]) -> str:
-        return str(values[0]) if len(set(values)) == 1 else "x".join(map(str, values))
-
     index, nan = "idx" if options["output_index"] else "noidx", "nan" if options["propagate_nan"] else "nonan"
-    pads = [pad for pair in options["padding"] for pad in pair]
-    sizes = ["x".join(map(str, options["shape"])), f"k{joined(options['window'])}", f"s{joined(options['stride'])}"]
-    if any(pads):
-        sizes.append(f"p{joined(pads)}")
-    if max(options["dilation"]) > 1:
-        sizes.append(f"d{joined(options['dilation'])}")
-    return f"{options['reduce_op']}_{index}_{nan}/{'_'.join(sizes)}"
+    return f"{options['reduce_op']}_{index}_{nan}/{sizes_name(options)}"

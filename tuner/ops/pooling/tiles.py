@@ -5,9 +5,11 @@ axis. Where that is more than a warp has, CK scales the axis with more threads d
 """
 
 from collections.abc import Mapping
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
+from tuner.ops.pooling.geometry import Pooling
+from tuner.ops.pooling.patches import VECTOR_BYTES
 from tuner.space import triton_rules
 
 TILE_PARAMETERS = (
@@ -79,3 +81,22 @@ def tile_layout(config: Mapping[str, Any], warp_size: int) -> TileLayout:
     threads_m, threads_n = warp_tile[0] // thread_tile[0], warp_tile[1] // thread_tile[1]
     lanes = (warp_size // threads_n, threads_n) if threads_m > threads_n else (threads_m, warp_size // threads_m)
     return TileLayout(block, thread_tile, lanes, warps)
+
+
+def team_layout(pooling: Pooling, config: Mapping[str, Any], element_bytes: int, warp_size: int) -> TileLayout:
+    """A layout in which each thread makes about `loads` vector loads, if a block has enough threads for that."""
+    widest, threads = VECTOR_BYTES // element_bytes, config["num_warps"] * warp_size
+    along_taps = pooling.inner == 1 and pooling.is_global
+    thread_tile = (gcd(widest, pooling.inner), gcd(widest, pooling.taps) if along_taps else 1)
+    vectors = -(-pooling.taps // (thread_tile[1] * config["loads"]))
+    # Lanes side by side along the channels must still fill whole sectors of memory.
+    side_by_side = gcd(_ceil_pow2(pooling.inner // thread_tile[0]), 4 * widest // thread_tile[0])
+    team = min(_ceil_pow2(vectors), threads // side_by_side)
+    lanes_n = min(team, warp_size) if pooling.inner == 1 else max(1, team // config["num_warps"])
+    lanes, warps_n = (warp_size // lanes_n, lanes_n), team // lanes_n
+    block = (threads // team * thread_tile[0], team * thread_tile[1])
+    return TileLayout(block, thread_tile, lanes, (config["num_warps"] // warps_n, warps_n))
+
+
+def _ceil_pow2(number: int) -> int:
+    return 1 << (number - 1).bit_length()

@@ -1,0 +1,253 @@
+"""Times the drop-in pooling functions, with their shipped winners, beside their peers. It needs a GPU.
+
+    python scripts/bench_pooling.py cases           spaces/pooling.toml: ATen, Inductor's max-autotune and the floor
+    python scripts/bench_pooling.py unseen          pooling_unseen.toml: ATen, and each layer's own tuned config
+    python scripts/bench_pooling.py host            the host's time for one eager call
+    python scripts/bench_pooling.py training        a training step, before and after `swap_modules` (needs torchvision)
+
+`unseen` reads `--tuned DIR`, which `tuner sweep scripts/pooling_unseen.toml --out DIR` writes. Several parts may be
+named at once. Workers compile side by side, and then measure one at a time.
+"""
+
+import argparse
+import copy
+import multiprocessing
+import os
+import statistics
+import time
+import tomllib
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pandas as pd
+import torch
+from torch.nn import functional
+
+import tuner
+from tuner.measure import timing
+from tuner.ops import pooling
+from tuner.ops.pooling import library
+from tuner.ops.pooling.reference import inputs, reference
+from tuner.store import config_of
+
+SCRIPTS = Path(__file__).parent
+_ROUNDS = 5
+_worker = {}
+
+
+def workloads(path):
+    tables = tomllib.loads(path.read_text())["workloads"]
+    return pooling.OP.concrete([tuner.Workload(table.pop("name"), table) for table in tables])
+
+
+def kind(geometry):
+    if geometry.backward or geometry.output_index:
+        return "backward" if geometry.backward else "indices"
+    if max(axis.window for axis in geometry.axes) > 5:
+        return "large window"
+    return "overlapping" if all(axis.stride == 1 for axis in geometry.axes) else "small window"
+
+
+def call_of(module, geometry):
+    """The call that a user would write, of `torch.nn.functional` or of ours."""
+    rank, axes = len(geometry.axes), geometry.axes
+    sizes = [tuple(getattr(axis, name) for axis in axes) for name in ("window", "stride", "pad_left")]
+    if geometry.selects:
+        options = (*sizes, tuple(axis.dilation for axis in axes), axes[0].ceil_mode)
+    else:
+        options = (*sizes, axes[0].ceil_mode, geometry.count_include_pad)
+    if not geometry.backward:
+        function = getattr(module, f"{geometry.reduce_op}_pool{rank}d")
+        return lambda x: function(x, *options, *[True] * geometry.output_index)
+    if module is pooling:
+        index_format = geometry.index_format if geometry.selects else None
+        problem = library.options_of(axes, geometry.reduce_op, geometry.count_include_pad, None, index_format)
+        return lambda g, i=None: library.pool_backward(g, i, geometry.shape, geometry.channels_last, *problem)
+    if geometry.selects:
+        return lambda x, g, i: getattr(torch.ops.aten, f"max_pool{rank}d_with_indices_backward")(g, x, *options, i)
+    return lambda x, g: getattr(torch.ops.aten, f"avg_pool{rank}d_backward")(g, x, *options, None)
+
+
+class Rotation:
+    """A call on copies of its tensors in turn, so that they have left L2 before they are read again."""
+
+    in_place = False
+
+    def __init__(self, function, tensors, sets):
+        self.sets, self._function = sets, function
+        self._copies = [[tensor.clone() for tensor in tensors] for _ in range(sets)]
+
+    def reset(self):
+        pass
+
+    def bind(self, number):
+        self._tensors = self._copies[number]
+
+    def __call__(self):
+        return self._function(*self._tensors)
+
+
+def as_tuple(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def kernel_times(workload, tuned=None):
+    """Beside Inductor, or if a variant and its config are given, beside those."""
+    source, geometry, *indices = inputs(workload, "cuda")
+    tensors = theirs = [source, *indices]
+    if geometry.backward:
+        x = source.new_empty_strided(geometry.shape, geometry.strides(geometry.shape))
+        theirs = [x, source, *(each.long() for each in indices)]
+    calls = {"ours": (call_of(pooling, geometry), tensors), "aten": (call_of(functional, geometry), theirs)}
+    if tuned:
+        fn = next(resolve_name(each.fn) for each in pooling.OP.variants if each.name == tuned[0])
+        calls["tuned"] = (lambda x, *rest: fn(x, geometry, *rest, **tuned[1]), tensors)
+    else:
+        calls["inductor"] = (inductor(call_of(functional, geometry)), theirs)
+    results = {name: as_tuple(function(*arguments)) for name, (function, arguments) in calls.items()}["ours"]
+    for got, want in zip(results, as_tuple(reference(source, geometry, *indices)), strict=True):
+        torch.testing.assert_close(got, want.to(got.dtype), equal_nan=True)
+    moved_bytes = sum(each.nbytes for each in (*tensors, *results))
+
+    def measure():
+        stopwatch = timing.Stopwatch()
+        sets = stopwatch.sets_for(moved_bytes, in_place=False)
+        subjects = {name: Rotation(*call, sets) for name, call in calls.items()}
+        subjects["floor"] = timing.Copy(moved_bytes, sets)
+        looks = {name: stopwatch.graph_look(subject) for name, subject in subjects.items()}
+        samples = pd.concat(pd.DataFrame({name: look() for name, look in looks.items()}) for _ in range(_ROUNDS))
+        return {"case": workload.name, "class": kind(geometry), **samples.median()}
+
+    return measure
+
+
+def inductor(function):
+    """It times its candidates only while no other worker does."""
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    bench = _worker.setdefault("bench", CachingAutotuner.bench)
+
+    def alone(*args, **kwargs):
+        with _worker["lock"]:
+            return bench(*args, **kwargs)
+
+    CachingAutotuner.bench = alone
+    torch._dynamo.config.recompile_limit = 64  # All cases share one lambda.
+    return torch.compile(function, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
+
+
+def host_times(name, gradient):
+    x = torch.randn(1, 8, 16, 16, device="cuda", requires_grad=gradient)
+    functions = {"ours": getattr(pooling, name), "aten": getattr(functional, name)}
+    functions["ours"](x, 3, 2, 1)
+
+    def burst(function, calls=200):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            function(x, 3, 2, 1)
+        return (time.perf_counter() - start) / calls * 1e6
+
+    def measure():
+        samples = pd.DataFrame({who: burst(function) for who, function in functions.items()} for _ in range(30))
+        return {"case": name + ", with a gradient" * gradient, **samples.median()}
+
+    return measure
+
+
+def training_times(name, options):
+    """Milliseconds, for a batch of 128 in channels-last with bfloat16 autocast."""
+    import torchvision
+
+    model = torchvision.models.get_model(name, **options).to("cuda", memory_format=torch.channels_last)
+    images = torch.randn(128, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
+    labels = torch.randint(1000, (128,), device="cuda")
+
+    def steps(model, optimizer, count=4):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = functional.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count * 1e3
+
+    models = {"ours": pooling.swap_modules(copy.deepcopy(model)), "aten": model}
+    runs = {who: partial(steps, each, torch.optim.SGD(each.parameters(), 1e-3)) for who, each in models.items()}
+    for run in runs.values():
+        run(1)
+    return lambda: {"case": name, **pd.DataFrame({who: run() for who, run in runs.items()} for _ in range(3)).median()}
+
+
+def tasks(part, tuned):
+    if part == "cases":
+        return [partial(kernel_times, each) for each in workloads(SCRIPTS.parent / "spaces/pooling.toml")]
+    if part == "unseen":
+        frame = tuner.load(tuned)
+        best = {row["workload"]: (row["variant"], config_of(row)) for _, row in frame[frame["rank"] == 1].iterrows()}
+        return [partial(kernel_times, each, best[each.name]) for each in workloads(SCRIPTS / "pooling_unseen.toml")]
+    if part == "host":
+        return [partial(host_times, name, each) for name in ("max_pool2d", "avg_pool2d") for each in (False, True)]
+    googlenet = {"aux_logits": False, "init_weights": False}
+    return [partial(training_times, "resnet50", {}), partial(training_times, "googlenet", googlenet)]
+
+
+def start(lock):
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    torch.set_num_threads(1)
+    _worker["lock"] = lock
+
+
+def prepare(number, task):
+    _worker[number] = task()
+
+
+def measure(number):
+    return _worker.pop(number)()
+
+
+def report(part, rows):
+    frame = pd.DataFrame(rows).set_index("case")
+    ratios = pd.DataFrame(
+        {f"ours/{peer}": frame["ours"] / frame[peer] for peer in frame if peer not in ("ours", "class")}
+    )
+    print(f"\n{part}\n{frame.join(ratios).round(2).to_string()}")
+    if "class" in frame:
+        means = ratios.groupby(frame["class"]).agg(statistics.geometric_mean)
+        means.loc["all"], means.loc["worst case"] = ratios.agg(statistics.geometric_mean), ratios.max()
+        print(f"\ngeometric means\n{means.round(3).to_string()}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=["cases", "unseen", "host", "training"])
+    parser.add_argument("--tuned", type=Path)
+    arguments = parser.parse_args()
+    if "unseen" in arguments.parts and arguments.tuned is None:
+        parser.error("unseen needs --tuned DIR")
+    listed = [(part, task) for part in arguments.parts for task in tasks(part, arguments.tuned)]
+    context = multiprocessing.get_context("spawn")
+    lock, count = context.Lock(), min(len(listed), len(os.sched_getaffinity(0)))
+    pools = [ProcessPoolExecutor(1, context, start, (lock,)) for _ in range(count)]
+    prepared = [pools[number % count].submit(prepare, number, task) for number, (_, task) in enumerate(listed)]
+    errors = [future.exception() for future in prepared]
+    rows = {part: [] for part in arguments.parts}
+    for number, ((part, task), error) in enumerate(zip(listed, errors, strict=True)):
+        measured = pools[number % count].submit(measure, number)
+        if error := error or measured.exception():
+            print(f"FAILED: {task.args[0]}: {error!r}")
+        else:
+            rows[part].append(measured.result())
+    for part, its_rows in rows.items():
+        if its_rows:
+            report(part, its_rows)
+    return sum(map(len, rows.values())) < len(listed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
