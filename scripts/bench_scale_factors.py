@@ -165,15 +165,15 @@ def eager_us(fn, x, calls=200):
 def measure(name, with_inductor):
     make, own, peer = (CASES | SMALL)[name]
     x = make()
-    result = leaves(own(x))
     calls = {"ours": own} | ({"torch": peer} if peer else {})
     calls |= {"inductor": inductor(peer)} if peer and with_inductor else {}
-    for fn in calls.values():
-        for got, wanted in zip(leaves(fn(x)), result, strict=True):
-            # On a GPU the peers multiply by 1 / 448, which moves a few values by one step.
-            assert torch.isclose(got.double(), wanted.double(), rtol=1e-6).double().mean() > 0.99, name
-    moved_bytes = x.nbytes + sum(each.nbytes for each in result)
+    results = [leaves(fn(x)) for fn in calls.values()]
+    moved_bytes = x.nbytes + sum(each.nbytes for each in results[0])
     with GPU:
+        for result in results[1:]:
+            for got, wanted in zip(result, results[0], strict=True):
+                # On a GPU the peers multiply by 1 / 448, which moves a few values by one step.
+                assert torch.isclose(got.double(), wanted.double(), rtol=1e-6).double().mean() > 0.99, name
         watch = Stopwatch()
         sets = watch.sets_for(moved_bytes, in_place=False)
         inputs = [x.clone() for _ in range(sets)]
