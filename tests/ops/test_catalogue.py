@@ -7,7 +7,8 @@ import tuner
 
 
 def test_ops_are_found_by_name_and_as_attributes():
-    assert [tuner.ops.get_op(name).name for name in tuner.ops.OP_NAMES] == ["pooling", "scale_factors", "gemm"]
+    assert tuner.ops.OP_NAMES == ("gemm", "pooling", "scale_factors", "scan")
+    assert tuple(tuner.ops.get_op(name).name for name in tuner.ops.OP_NAMES) == tuner.ops.OP_NAMES
     assert tuner.ops.pooling.OP is tuner.ops.get_op("pooling")
     with pytest.raises(tuner.TunerError, match="unknown op 'pool'; did you mean 'pooling'"):
         tuner.ops.get_op("pool")
@@ -18,10 +19,11 @@ def test_counting_spaces_loads_no_heavy_library():
 import sys, tuner, tuner.ops.pooling.ck
 from tuner.space.archs import ARCHS
 cases = {"pooling": {"shape": [1, 8, 9, 9], "window": 3}, "scale_factors": {"mn": 8, "k": 128}}
+cases["scan"] = {"batch": 2, "length": 100, "state_dim": 8, "hidden_dim": 8}
 for name, options in cases.items():
     op = tuner.ops.get_op(name)
     for workload in op.concrete([tuner.Workload("w", options)]):
-        op.why(workload, ARCHS["sm90"])
+        op.why and op.why(workload, ARCHS["sm90"])
         spaces = [variant.space_for(workload, arch) for variant in op.variants for arch in ARCHS.values()]
         assert all(len(space) for space in spaces if space is not None)
 assert not {"torch", "triton", "pandas"} & set(sys.modules)

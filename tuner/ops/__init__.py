@@ -1,13 +1,15 @@
 """The built-in ops. Each loads at first use, and loads torch and Triton only in the workers that run it."""
 
 from importlib import import_module
+from pkgutil import iter_modules
 from types import ModuleType
 
 from tuner.errors import TunerError
 from tuner.op import Op
 from tuner.space.values import suggest
 
-OP_NAMES = ("pooling", "scale_factors", "gemm")
+OP_NAMES = tuple(module.name for module in iter_modules(__path__) if module.ispkg)
+"""Each package in this folder is an op, and holds it as `OP`."""
 
 
 def get_op(name: str) -> Op:
