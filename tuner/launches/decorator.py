@@ -125,7 +125,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
                 if keyed.mode() == "off":
                     config = finder.stand_in(f"{keyed.SWITCH} is off")
                 elif kwargs.get("warmup") or arguments.is_recording_graph():
-                    return finder.stand_in("cannot be tuned while a CUDA graph is recorded")
+                    return finder.stand_in("cannot be tuned in a warm-up or while a CUDA graph is recorded")
                 elif (config := self._tune(call, finder, hooked)) is None:
                     return None
             self.pre_hook(call.named() | config.all_kwargs(), reset_only=True)
@@ -135,7 +135,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
     def _tune(self, call: Call, finder: keyed.Finder, hooked: Callable[[], Any]) -> TritonConfig | None:
         began = time.monotonic()
         warm_up()
-        wrappers.start_up_in_background()
+        wrappers.start_up_in_background(call, self.listed[0])
         try:
             config = finder.tuned(hooked)
         except keyed.Unsendable as error:

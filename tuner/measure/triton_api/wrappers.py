@@ -9,10 +9,13 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import torch
 import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 from tuner.measure import triton_api
@@ -270,7 +273,20 @@ def load(call: Call) -> None:
     triton_api.Launch(call.owner, call.args, call.kwargs, (1,)).load()
 
 
-def start_up_in_background() -> None:
-    """Do what Triton does once before a process's first launch. Workers find its C helper in the disk cache."""
+def start_up_in_background(call: Call, config: TritonConfig) -> None:
+    """Do what Triton does once before a first launch, while the workers start. They find the C code on disk."""
     triton_api.hash_installation_in_background()
     threading.Thread(target=triton_api.start_driver).start()
+    threading.Thread(target=_build_launcher, args=(call, config)).start()
+
+
+def _build_launcher(call: Call, config: TritonConfig) -> None:
+    """Triton 3.6 builds one for each signature, in 0.4 s. That needs no compiled kernel, which workers make."""
+    with contextlib.suppress(Exception):  # It always raises once it is built, for want of the kernel's metadata.
+        kernel, kwargs = call.kernel, call.kwargs | call.resolve(config)[0]
+        nvidia = import_module("triton.backends.nvidia.driver")
+        backend = triton.compiler.make_backend(GPUTarget("cuda", 80, 32))
+        bind = jit.create_function_from_signature(kernel.signature, kernel.params, backend)
+        _, signature, constants, attributes = kernel._pack_args(backend, kwargs, *bind(*call.args, **kwargs))
+        if hasattr(nvidia, "make_launcher") and torch.version.cuda:
+            nvidia.CudaLauncher(triton.compiler.ASTSource(kernel, signature, constants, attributes), None)
