@@ -61,26 +61,22 @@ def is_recording_graph() -> bool:
 
 def key_of(call: Call) -> tuple[Hashable, Hashable]:
     """A launch's form, and its runtime integers. Launches with equal keys have equal `options_of`. It is quick."""
-    constants = call.constants
-    form: list[Any] = [call.owner, getattr(call.grid, "__code__", type(call.grid))]
-    numbers = []
-    if not callable(call.grid):
-        form.append(tuple(call.grid))
-    for name, value in call.named().items():
+    constants, grid, named = call.constants, call.grid, call.named()
+    form: list[Any] = [call.owner, getattr(grid, "__code__", type(grid)) if callable(grid) else tuple(grid), *named]
+    numbers: list[int] = []
+    for name, value in named.items():
         kind = type(value)
-        if kind is int and name not in constants:
-            numbers.append(value)
-            form.append(name)
-        elif kind is float and name not in constants:
-            form.append((name, float))
+        if kind is int:
+            (form if name in constants else numbers).append(value)
+            form.append(int)
         else:
-            form.append((name, _form(value)))
+            form.append(float if kind is float and name not in constants else _form(value))
     return tuple(form), tuple(numbers)
 
 
 def _form(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.shape, value.stride(), value.device, value.data_ptr() % 16
+        return value.dtype, value.shape, value.stride(), value.get_device(), value.data_ptr() % 16
     if value is None or type(value) in (bool, int, str):
         return type(value), value
     if isinstance(value, tuple | list):

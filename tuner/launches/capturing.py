@@ -82,7 +82,7 @@ class Capture:
             raise TunerError("this capture is running already; call tuner.capture() again for another block")
         warm_up()
         self._recorder = Recorder(self._specs, self._kernels)
-        wrappers.watch(self._recorder, outermost=True)
+        wrappers.watch(self._recorder)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -114,7 +114,7 @@ class Capture:
         files.write({Path(path).expanduser(): winners.dumps([outcomes.as_winner(each) for each in trials if each])})
 
     def _tune_all(self, launches: Sequence[Recorded]) -> None:
-        """Each gets the share of the remaining budget that it has of the remaining time."""
+        """Shares of the remaining budget go by the root of a launch's time, as a longer search gains less and less."""
         end = time.monotonic() + (self._settings.budget or DEFAULT_BUDGET_S)
         for number, recorded in enumerate(launches):
             result = Result(kernel=recorded.kernel, workload=recorded.workload.name, launches=recorded.count)
@@ -124,10 +124,8 @@ class Capture:
             elif left_s <= 0 and number:
                 result = replace(result, reason="the budget ran out")
             else:
-                share = recorded.total_us / (sum(each.total_us for each in (recorded, *later)) or 1.0)
-                # The others keep their least shares, as long as that leaves this one half of its own.
-                spare_s = max(left_s - _LEAST_SHARE_S * len(later), left_s * share / 2)
-                budget_s = max(min(left_s * share, spare_s), min(left_s, _LEAST_SHARE_S), 1e-3)
+                share = recorded.total_us**0.5 / (sum(each.total_us**0.5 for each in (recorded, *later)) or 1.0)
+                budget_s = max(left_s * share, min(left_s, _LEAST_SHARE_S), 1e-3)
                 _log.info("%d/%d %s %s", number + 1, len(launches), result.kernel, result.workload)
                 began = time.monotonic()
                 result = replace(self._tune(recorded, result, budget_s), tuning_s=time.monotonic() - began)

@@ -48,7 +48,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         """Those of the latest tuning."""
         self._options, self._state, self._turn = options, applied.state, threading.RLock()
         self._failed: set[str] = set()
-        self._is_in_process = not wrappers.is_tunable(self)
+        self._is_in_process = wrappers.tunable_name(self) is None
         for name in key:
             if name not in self.arg_names:
                 raise TunerError(

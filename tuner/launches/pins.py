@@ -46,13 +46,10 @@ class _Pins:
 
     def __init__(self, winners: Sequence[Winner]) -> None:
         self._winners = winners
-        self._names = {each.op for each in winners}
         self._by_form: dict[Hashable, list[_Pin]] = {}
         self._chosen: dict[Hashable, TritonConfig | None] = {}
 
     def __call__(self, call: Call, proceed: Proceed) -> Any:
-        if call.name not in self._names:
-            return proceed()
         key = arguments.key_of(call)
         try:
             config = self._chosen[key]
@@ -104,6 +101,6 @@ def pin(winners: Sequence[Winner]) -> None:
     captured = [each for each in winners if each.kernel and "arguments" in each.options]
     previous, _active = _active, _Pins(captured) if captured else None
     if _active is not None:
-        wrappers.watch(_active, outermost=False)
+        wrappers.watch(_active, {each.op for each in captured})
     if previous is not None:
         wrappers.unwatch(previous)

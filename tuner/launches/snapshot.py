@@ -32,7 +32,8 @@ class Snapshot:
         regions, self._views = split(tensors)
         self._devices = [region.data.device for region in regions]
         self._data = [region.data if _is_held(region) and not region.lead else _on_host(region) for region in regions]
-        self._uniform = {number for number, each in enumerate(tensors) if _is_uniform(each)}
+        copied = [number for number, view in enumerate(self._views) if not self._data[view.region].is_cuda]
+        self._uniform = {number for number in copied if _is_uniform(tensors[number])}
         # Empty tensors keep the places, and none of the program's memory.
         self._frame = map_tensors(dict(named), lambda _: torch.empty(0))
 
@@ -52,8 +53,7 @@ class Snapshot:
         ]
         tensors = [view.on(data[view.region]) for view in self._views]
         for number in sorted(self._uniform) if varied else ():
-            if not self._data[self._views[number].region].is_cuda:
-                _add_noise(tensors[number], number)
+            _add_noise(tensors[number], number)
         in_turn = iter(tensors)
         named: dict[str, Any] = map_tensors(self._frame, lambda _: next(in_turn))
         return named

@@ -7,8 +7,8 @@ import copy
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -26,6 +26,9 @@ TritonConfig: TypeAlias = Any
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 """What a `triton.Config` holds apart from its `kwargs`."""
 
+_WRAPPERS = (Autotuner, Heuristics)
+_MOST_KERNELS = 4096
+
 
 def config_from(values: Mapping[str, Any], pre_hook: Any = None) -> TritonConfig:
     """The reverse of `all_kwargs`. An option that is not given is left to the compiler."""
@@ -34,20 +37,21 @@ def config_from(values: Mapping[str, Any], pre_hook: Any = None) -> TritonConfig
 
 
 def innermost(wrapper: Any) -> Any:
-    while isinstance(wrapper, Autotuner | Heuristics):
+    while isinstance(wrapper, _WRAPPERS):
         wrapper = wrapper.fn
     return wrapper
 
 
-def is_tunable(owner: Any) -> bool:
-    """False for an autotuner around another one, or around a wrapper that we know nothing about."""
+@functools.lru_cache(_MOST_KERNELS)
+def tunable_name(owner: Any) -> str | None:
+    """The kernel's name. None for an autotuner around another one, or around a wrapper that we know nothing about."""
     inner = owner.fn if isinstance(owner, Autotuner) else owner
     while isinstance(inner, Heuristics):
         inner = inner.fn
-    return triton_api.is_kernel(inner)
+    return str(inner.fn.__name__) if triton_api.is_kernel(inner) else None
 
 
-@functools.cache
+@functools.lru_cache(_MOST_KERNELS)
 def _parameters(fn: Any) -> tuple[frozenset[str], dict[str, Any]]:
     """The names of a kernel's constexpr parameters and of the compiler's options, and its defaults."""
     parameters = inspect.signature(fn).parameters.values()
@@ -104,9 +108,11 @@ class Call:
     def with_named(self, named: Mapping[str, Any]) -> Call:
         """With these in place of the arguments of the same names, or added as keywords."""
         positional = self.owner.arg_names[: len(self.args)]
+        if named.keys().isdisjoint(positional):
+            return Call(self.owner, self.args, {**self.kwargs, **named}, self.grid)
         args = tuple(named.get(name, value) for name, value in zip(positional, self.args, strict=True))
         keywords = {name: value for name, value in named.items() if name not in positional}
-        return replace(self, args=args, kwargs=self.kwargs | keywords)
+        return Call(self.owner, args, self.kwargs | keywords, self.grid)
 
     def own_configs(self, varied: Sequence[str] = ()) -> list[TritonConfig]:
         """The autotuner's list. With no autotuner, the caller's warps and stages, and its values for `varied`."""
@@ -190,12 +196,12 @@ class _Thread(threading.local):
 _thread = _Thread()
 _changing = threading.Lock()
 _patched: set[Any] = set()
-handlers: tuple[Handler, ...] = ()
-"""The outermost first."""
+handlers: tuple[tuple[Handler, Container[str] | None], ...] = ()
+"""The innermost first, each with the names of the kernels that it is for."""
 
 
-def watch(handler: Handler, *, outermost: bool) -> None:
-    """Pass every launch, of any thread, to a handler until `unwatch`."""
+def watch(handler: Handler, names: Container[str] | None = None) -> None:
+    """Pass these kernels' launches, of any thread, to a handler until `unwatch`. One for all kernels goes outside."""
     global handlers
     with _changing:
         for kind in {Autotuner, triton_api.kernel_class()} - _patched:
@@ -204,14 +210,13 @@ def watch(handler: Handler, *, outermost: bool) -> None:
             if kind is Autotuner:
                 kind._bench = _marked(kind._bench)
             _patched.add(kind)
-        others = tuple(each for each in handlers if each != handler)
-        handlers = (handler, *others) if outermost else (*others, handler)
+        handlers = (*handlers, (handler, None)) if names is None else ((handler, names), *handlers)
 
 
 def unwatch(handler: Handler) -> None:
     global handlers
     with _changing:
-        handlers = tuple(each for each in handlers if each != handler)
+        handlers = tuple(each for each in handlers if each[0] is not handler)
 
 
 def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -236,20 +241,21 @@ def _marked(bench: Callable[..., Any]) -> Callable[..., Any]:
 
 def through_handlers(run: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`run(owner, *args, **kwargs)`. Handlers see a launch once, at its outermost autotuner."""
-    thread = _thread
-    is_skipped = thread.is_benchmarking or kwargs.get("warmup") or not is_tunable(owner)
-    around = None if isinstance(owner, Autotuner) else thread.around
-    if is_skipped or (thread.is_inside and around is None):
+    thread, name = _thread, tunable_name(owner)
+    if thread.is_inside and thread.around is None:
+        return run(owner, *args, **kwargs)
+    interested = [handler for handler, names in handlers if names is None or name in names]
+    if not interested or name is None or thread.is_benchmarking or kwargs.get("warmup"):
         return run(owner, *args, **kwargs)
     own = kwargs.copy()
     own.pop("warmup", None)
-    call = Call(owner, args, own, own.pop("grid"))
+    call, is_bare = Call(owner, args, own, own.pop("grid")), not isinstance(owner, Autotuner)
     proceed: Proceed = functools.partial(run, owner, *args, **kwargs)
-    if thread.is_inside and around is not None:
-        return around(call, proceed)
-    if not isinstance(owner, Autotuner):
+    if thread.is_inside:
+        return thread.around(call, proceed) if is_bare and thread.around else proceed()
+    if is_bare:
         proceed = functools.partial(through_handlers, run, owner, args, kwargs)
-    for handler in reversed(handlers):
+    for handler in interested:
         proceed = functools.partial(handler, call, proceed)
     thread.is_inside = True
     try:
