@@ -243,6 +243,8 @@ def main():
             print(f"FAILED: {task.args[0]}: {error!r}")
         else:
             rows[part].append(measured.result())
+    for pool in pools:
+        pool.shutdown()
     for part, its_rows in rows.items():
         if its_rows:
             report(part, its_rows)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from math import inf, nan
 
+import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -262,6 +263,14 @@ def test_refusals_are_torchs(device, name, shape, arguments):
         getattr(functional, name)(x, *arguments)
     with pytest.raises(theirs.type):
         getattr(pooling, name)(x, *arguments)
+
+
+def test_a_refused_call_does_not_spoil_an_equal_one(device):
+    x = torch.ones(1, 1, 21, device=device)
+    with pytest.raises(TypeError):
+        pooling.max_pool1d(x, 7.0)
+    same(pooling.max_pool1d(x, np.int64(7)), [1, 1, 1])
+    same(pooling.max_pool1d(x, 7), [1, 1, 1])
 
 
 def test_an_empty_batch(device):

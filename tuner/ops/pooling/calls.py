@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional
@@ -104,6 +105,7 @@ def make_axes(
 
 def _per_axis(value: Any, rank: int, least: int) -> list[int] | None:
     values = list(value) if isinstance(value, (tuple, list)) else [value]
+    values = [int(each) if isinstance(each, np.integer) else each for each in values]
     if len(values) not in (1, rank) or not all(_is_whole(each, least) for each in values):
         return None
     return values * (rank // len(values))

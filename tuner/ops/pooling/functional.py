@@ -157,11 +157,12 @@ def drop_in(x: torch.Tensor, arguments: tuple[Any, ...]) -> Any:
     for is_alike, function in known:
         if is_alike(x):
             return function(x)
-    if not is_plain(x) or not _is_ours(x):
-        return by_torch(x, Call(*arguments))
+    call = Call(*arguments)
+    if not is_plain(x) or not _is_ours(x) or (axes := torch_axes(x, call)) is None:
+        return by_torch(x, call)
     if len(_prepared) >= MOST_CACHED:
         _prepared.clear()
-    function = _prepare(x, Call(*arguments))
+    function = _prepare(x, call, axes)
     _prepared[key] = ((_guard(x), function), *known[: _MOST_KINDS - 1])
     return function(x)
 
@@ -194,7 +195,8 @@ def pooling_for(batch: torch.Tensor, axes: tuple[Axis, ...], traits: tuple[Any, 
 
 
 def as_batch(x: torch.Tensor, rank: int) -> torch.Tensor:
-    return x if x.dim() == rank + 2 else x.unsqueeze(0)
+    """Adding the axis in channels-last order gives it a stride that does not hide such a layout."""
+    return x if x.dim() == rank + 2 else x.movedim(0, -1).unsqueeze(0).movedim(-1, 1)
 
 
 def _is_ours(x: torch.Tensor) -> bool:
@@ -202,11 +204,8 @@ def _is_ours(x: torch.Tensor) -> bool:
     return x.is_cuda or (x.is_cpu and not torch.is_autocast_enabled("cpu"))
 
 
-def _prepare(x: torch.Tensor, call: Call) -> Function:
+def _prepare(x: torch.Tensor, call: Call, axes: tuple[Axis, ...]) -> Function:
     """The function for this call on any tensor of this shape, strides, dtype and device."""
-    axes = torch_axes(x, call)
-    if axes is None:
-        return partial(by_torch, call=call)
     batch = as_batch(x, call.rank)
     pooling = pooling_for(batch, axes, traits_of(call))
     run = layer(pooling, x.dtype, x.device, trains(x))

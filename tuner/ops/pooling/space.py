@@ -15,6 +15,7 @@ _MOST_FOLDED_CHANNELS = 7
 _MOST_VECTORS = 640
 _MOST_ELEMENTS = 2400
 _MOST_REGISTERS = 200
+_MOST_ALONG_AN_AXIS = 320
 _MOST_PASS_WINDOW = 256
 
 
@@ -64,8 +65,8 @@ def separable_space(workload: Workload, arch: Arch) -> Space | None:
         return None
     lengths = {"length": [4, 8, 16, 32], "row_length": [4, 8, 16] if pooling.inner == 1 else [8], "vector": [2, 4, 8]}
     stride = max(axis.stride for axis in pooling.axes)
-    rules = {"unrolled": f"max(length, row_length) * {stride} + {max(spans)} <= {_MOST_VECTORS}"}
-    return _space(lengths | {"chunk_mib": [8, 16, 128], "num_warps": [4]}, rules, arch)
+    rules = {"unrolled": f"max(length, row_length) * {stride} + {max(spans)} <= {_MOST_ALONG_AN_AXIS}"}
+    return _unless_empty(_space(lengths | {"chunk_mib": [8, 16, 128], "num_warps": [4]}, rules, arch))
 
 
 def _patches(
@@ -83,9 +84,14 @@ def _patches(
     held_bytes = ELEMENT_BYTES[dtype] if only_compares else max(4, ELEMENT_BYTES[dtype]) + 4 * pooling.output_index
     rules = {
         "unrolled": f"{steps} * {values} <= {most // 2 if pooling.output_index else most}",
+        "axis_length": " and ".join(f"{each} * {values} <= {_MOST_ALONG_AN_AXIS}" for each, _, _ in counts),
         "registers": f"{targets} * {channels} * {held_bytes} <= {4 * _MOST_REGISTERS}",
     }
-    space = _space(sizes | others | {"num_warps": [2, 4, 8]}, rules, arch)
+    return _unless_empty(_space(sizes | others | {"num_warps": [2, 4, 8]}, rules, arch))
+
+
+def _unless_empty(space: Space) -> Space | None:
+    """If its smallest config is too large, so are all."""
     return None if space.why({name: listed[0] for name, listed in space.parameters.items()}) else space
 
 
