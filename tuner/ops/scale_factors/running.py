@@ -49,7 +49,8 @@ def _distance(tuned: Mapping[str, Any], new: Mapping[str, Any]) -> float:
     (kinds, sizes), (new_kinds, new_sizes) = _traits(tuned), _traits(new)
     unlike = sum(weight for (weight, a), (_, b) in zip(kinds, new_kinds, strict=True) if a != b)
     ratios = [math.log2(a / b) for a, b in zip(sizes, new_sizes, strict=True)]
-    return unlike + abs(sum(ratios)) + abs(ratios[1])
+    # A large input's block suits a smaller input better than a small one's suits a larger.
+    return unlike + max(sum(ratios), -2 * sum(ratios)) + abs(ratios[1])
 
 
 # A caller may ask for any layout on any GPU, so the rules on which GEMM reads what do not apply.
