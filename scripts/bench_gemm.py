@@ -34,7 +34,7 @@ from tuner.space import Config
 Shape = tuple[int, int, int]
 
 TUNED = [(4096, 4096, 7168), (1024, 24576, 1536), (512, 7168, 2048), (64, 2112, 7168), (16, 7168, 16384)]
-RAGGED = [(3, 5000, 4096), (47, 3001, 7168), (333, 6152, 3072), (1501, 10007, 2048), (3001, 3320, 5120)]
+RAGGED = [(3, 5000, 4096), (53, 3499, 6144), (379, 6920, 3584), (1501, 10007, 2048), (3001, 3320, 5120)]
 TOLERANCE = 2e-2
 ROUNDS = 5
 
@@ -54,6 +54,10 @@ def read_weights(a: torch.Tensor, b: torch.Tensor, *_: Any) -> None:
 
 def ours(layout: str, a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, _: bool, *held: torch.Tensor) -> Any:
     return fp8_gemm(a, b, held[layout == "mn_major"], sfb)
+
+
+def by_cublas(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, _: bool, *held: torch.Tensor) -> Any:
+    return torch._scaled_mm(a, b.t(), held[1], sfb.t(), out_dtype=torch.bfloat16)
 
 
 def ours_from_bf16(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, _: bool) -> Any:
@@ -111,7 +115,6 @@ def measure(stopwatch: timing.Stopwatch, shape: Shape, configs: list[Config]) ->
     m, n, k = shape
     padded = (m + -m % 4, n + -n % 16, k)
     copies = copies_of(stopwatch, shape)
-    by_cublas = functools.partial(cublas, scale_layout="mn_major")
     subjects = [
         ("ours", Rotating(functools.partial(ours, preferred_layout(*shape)), copies)),
         ("ours_k_major", Rotating(functools.partial(ours, "k_major"), copies)),
@@ -119,7 +122,10 @@ def measure(stopwatch: timing.Stopwatch, shape: Shape, configs: list[Config]) ->
         *(("plain", Rotating(functools.partial(plain, **config), copies)) for config in configs),
         ("read", Rotating(read_weights, copies)),
         ("ours_bf16", Rotating(ours_from_bf16, copies_of(stopwatch, shape, given="bf16"))),
-        ("cublas_bf16", Rotating(by_cublas, copies_of(stopwatch, padded, given="bf16"))),
+        (
+            "cublas_bf16",
+            Rotating(functools.partial(cublas, scale_layout="mn_major"), copies_of(stopwatch, padded, given="bf16")),
+        ),
     ]
     looks = []
     for name, subject in subjects:

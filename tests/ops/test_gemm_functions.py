@@ -66,12 +66,13 @@ def choose(tmp_path, monkeypatch):
     def first(winners, size, arch="sm90", **options):
         monkeypatch.setattr("tuner.applying.dispatch.gpu_of", lambda _: (f"some {arch}", get_arch(arch)))
         monkeypatch.setattr("tuner.ops.gemm.choosing.sm_count", lambda _: 132)
-        common = {"op": "gemm", "variant": "tuned", "gpu": "some sm90", "arch": "sm90", "time_us": 1.0}
+        common = {"op": "gemm", "gpu": "some sm90", "arch": "sm90", "time_us": 1.0}
         rows = [
             Winner(
                 **common,
                 workload=str(each),
                 options=dict(zip(["m", "n", "k", "given"], each, strict=False)),
+                variant="tuned" if "swap" in config else "cublas",
                 config=config,
             )
             for each, config in winners.items()
@@ -88,6 +89,13 @@ def test_a_new_shape_gets_the_tile_that_fills_the_sms_and_a_tuned_one_its_own(ch
     assert choose(winners, (1024, 2816, 7168)).config == TALL  # 132 tiles.
     assert choose(winners, (1024, 2824, 7168)).config == WIDE  # It is nearer the tall one, which would need 138.
     assert choose({(1024, 2112, 7168): WIDE, (1024, 2100, 7168): TALL}, (1024, 2112, 7168)).config == WIDE
+
+
+def test_cublas_is_chosen_only_near_its_wins_and_for_scales_that_it_reads(choose):
+    winners = {(512, 4096, 7168): {"scale_layout": "mn_major"}, (1024, 2112, 7168): TALL}
+    assert choose(winners, (512, 4000, 7168), given="mn_major").variant == "cublas"
+    assert choose(winners, (512, 4000, 7168), given="k_major").variant == "tuned"
+    assert choose(winners, (512, 4352, 7168), given="mn_major").variant == "tuned"  # 136 of its tiles, or 102.
 
 
 def test_scales_are_converted_only_where_that_was_timed(choose):

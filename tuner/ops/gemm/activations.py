@@ -1,5 +1,6 @@
 """Gets the activations and their scales into the form that a variant reads. What this launches is timed with it."""
 
+import functools
 from collections.abc import Sequence
 from typing import get_args
 
@@ -21,12 +22,11 @@ def prepared(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """FP8 activations, and their scales in the named layout. `held` has the scales in none, one or several layouts."""
     if not held:
-        block_mn, block_k = (8, 512) if a.shape[0] >= 256 else (1, 1024)
-        return launcher.fused(a, quantization(name, ue8m0), block_mn=block_mn, block_k=block_k, num_warps=4)
+        return launcher.fused(a, quantization(name, ue8m0), block_mn=4, block_k=256, num_warps=4)
     for sfa in held:
         if _is_in(name, sfa, a):
             return a, sfa
-    return a, launcher.tile(as_float32(held[0], a), Transform(get_layout(name)), block_mn=32, block_k=16, num_warps=4)
+    return a, launcher.tile(as_float32(held[0], a), Transform(get_layout(name)), block_mn=32, block_k=64, num_warps=4)
 
 
 def quantization(name: ScaleLayout, ue8m0: bool) -> Quantization:
@@ -40,10 +40,13 @@ def as_float32(sfa: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
 
 
 def _is_in(name: str, sfa: torch.Tensor, a: torch.Tensor) -> bool:
-    layout = get_layout(name)
-    return sfa.is_floating_point() != (layout is PACKED_UE8M0) and layout.holds(
-        sfa.shape, sfa.stride(), _scales_shape(a)
-    )
+    is_packed = name == PACKED_UE8M0.name
+    return sfa.is_floating_point() != is_packed and _holds(name, sfa.shape, sfa.stride(), _scales_shape(a))
+
+
+@functools.lru_cache(4096)  # The algebra takes longer than a small GEMM, and a call of cuBLAS asks every time.
+def _holds(name: str, shape: Sequence[int], strides: Sequence[int], scales: Sequence[int]) -> bool:
+    return get_layout(name).holds(shape, strides, scales)
 
 
 def _scales_shape(a: torch.Tensor) -> tuple[int, int]:

@@ -10,8 +10,11 @@ from tuner.applying.choosing import Choice
 from tuner.ops.gemm import waves
 from tuner.ops.gemm.launcher import sm_count
 from tuner.ops.gemm.space import untuned_plain
+from tuner.space import Config
 
 _READS = {"tuned": ("k_major", "mn_major", "packed_ue8m0"), "plain": ("k_major", "mn_major"), "cublas": ("mn_major",)}
+_CUBLAS_TILE: Config = {"block_m": 128, "block_n": 128, "block_k": 128, "split_k": 1, "swap": False}
+"""Its times rise in the same steps as this tile's."""
 _DOUBT = 0.01
 """What a winner's estimate is raised by for each doubling between its shape and the new one."""
 
@@ -28,11 +31,12 @@ class GemmDispatcher(Dispatcher):
             if all(choice.winner.options.get(name) == options[name] for name in "mnk"):
                 return far
             m, n, k = (options[name] for name in "mnk")
-            return waves.estimate_us(choice.config, m, n, k, sm_count(device)) * (1 + _DOUBT * far)
+            tile = _CUBLAS_TILE if choice.variant == "cublas" else choice.config
+            return waves.estimate_us(tile, m, n, k, sm_count(device)) * (1 + _DOUBT * far)
 
-        # The tuned winners change places among themselves. The others have no estimate, and keep theirs.
-        tuned = iter(sorted((each for each in found if each.variant == "tuned"), key=promise))
-        ordered = [next(tuned) if each.variant == "tuned" else each for each in found]
+        # A plain winner has no estimate, so it keeps its place while the others change theirs.
+        ranked = iter(sorted((each for each in found if each.variant != "plain"), key=promise))
+        ordered = [each if each.variant == "plain" else next(ranked) for each in found]
         given = options.get("given")
         for choice in [*ordered, Choice("plain", untuned_plain(options["m"]), "default")]:
             # Converting scales costs more than a layout loses, unless a sweep has timed that and found otherwise.

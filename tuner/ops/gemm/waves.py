@@ -12,13 +12,15 @@ from tuner.space import Config
 from tuner.space.operations import cdiv
 
 # Fitted to an H100. They only order tiles, and never stand in for a measurement.
-_PRODUCTS_PER_US = 5.5e6
-_LOADED_BYTES_PER_US = 96e3
+_PRODUCTS_PER_US = 5.8e6
+_LOADED_BYTES_PER_US = 100e3
 _STORED_VALUES_PER_US = 32e3
 _MEMORY_BYTES_PER_US = 3e6
-_LAUNCH_US, _ADD_SPLITS_US = 2.0, 1.2
-_SWAPPED_COST = 1.15
-"""Swapped, each column of a tile has a scale of its own."""
+_LAUNCH_US = 2.0
+_PADDED_ROW_COST = 1.5
+"""What TMA takes to fill a row past the edge with zeros, beyond what it takes to load one."""
+_AWKWARD_COST = 1.2
+"""For a tile that is multiplied in three narrow pieces, or swapped and too short for all the activations."""
 
 
 def split(tiles: int, steps: int, split_k: int, sms: int) -> tuple[int, int]:
@@ -31,11 +33,18 @@ def estimate_us(config: Config, m: int, n: int, k: int, sms: int) -> float:
     block_m, block_n, block_k, split_k = (int(config[name]) for name in ("block_m", "block_n", "block_k", "split_k"))
     tiles = cdiv(m, block_m) * cdiv(n, block_n)
     splits, span = split(tiles, cdiv(k, block_k), split_k, sms)
-    step_us = block_k * max(block_m * block_n / _PRODUCTS_PER_US, (block_m + block_n) / _LOADED_BYTES_PER_US)
-    tile_us = span * step_us * (_SWAPPED_COST if config["swap"] else 1) + block_m * block_n / _STORED_VALUES_PER_US
+    rows = block_m + block_n + _PADDED_ROW_COST * (-m % min(block_m, 64))
+    step_us = block_k * _overlapped(block_m * block_n / _PRODUCTS_PER_US, rows / _LOADED_BYTES_PER_US)
+    if m > block_m if config["swap"] else block_n % 3 == 0:
+        step_us *= _AWKWARD_COST
+    tile_us = span * step_us + block_m * block_n / _STORED_VALUES_PER_US
     memory_us = ((m + n) * k + 2 * m * n) / _MEMORY_BYTES_PER_US
-    busy_us = math.pow((cdiv(tiles, sms) * tile_us) ** 4 + memory_us**4, 1 / 4)  # The two overlap, but not wholly.
-    return _LAUNCH_US + busy_us + (_ADD_SPLITS_US if splits > 1 else 0)
+    return _LAUNCH_US * (2 if splits > 1 else 1) + _overlapped(cdiv(tiles, sms) * tile_us, memory_us)
+
+
+def _overlapped(one: float, other: float) -> float:
+    """Two things that go on at once take a little longer than the longer one."""
+    return math.pow(one**4 + other**4, 1 / 4)
 
 
 def distance(tuned: Mapping[str, Any], new: Mapping[str, Any]) -> float:
