@@ -236,19 +236,21 @@ def main():
     pools = [ProcessPoolExecutor(1, context, start, (lock,)) for _ in range(count)]
     prepared = [pools[number % count].submit(prepare, number, task) for number, (_, task) in enumerate(listed)]
     errors = [future.exception() for future in prepared]
-    rows = {part: [] for part in arguments.parts}
-    for number, ((part, task), error) in enumerate(zip(listed, errors, strict=True)):
-        measured = pools[number % count].submit(measure, number)
-        if error := error or measured.exception():
-            print(f"FAILED: {task.args[0]}: {error!r}")
-        else:
-            rows[part].append(measured.result())
+    failures = 0
+    for part in arguments.parts:
+        rows = []
+        for number in (number for number, (its_part, _) in enumerate(listed) if its_part == part):
+            measured = pools[number % count].submit(measure, number)
+            if error := errors[number] or measured.exception():
+                print(f"FAILED: {listed[number][1].args[0]}: {error!r}")
+                failures += 1
+            else:
+                rows.append(measured.result())
+        if rows:
+            report(part, rows)
     for pool in pools:
         pool.shutdown()
-    for part, its_rows in rows.items():
-        if its_rows:
-            report(part, its_rows)
-    return sum(map(len, rows.values())) < len(listed)
+    return failures > 0
 
 
 if __name__ == "__main__":

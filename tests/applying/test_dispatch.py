@@ -196,3 +196,23 @@ def test_plans_run_on_the_current_stream_and_in_graphs(tmp_path):
     assert torch.equal(out, (x + y)[4:])
     block = torch.rand(16, 16, device="cuda")
     assert torch.equal(replay_of(copy_block, [block + 1])(block), block)
+
+
+@pytest.mark.triton
+@pytest.mark.skipif(not triton.__version__.startswith("3.6."), reason="only this release's launcher is gone around")
+def test_going_around_tritons_launcher_passes_on_what_it_would(launched, monkeypatch):
+    from triton.backends.nvidia import driver
+
+    from tuner.measure import triton_api
+
+    module = SimpleNamespace(launch=lambda *arguments: launched.append(arguments))
+    monkeypatch.setattr(driver, "compile_module_from_src", lambda **_: module)
+    monkeypatch.setattr(driver, "library_dirs", list)
+    triton.runtime.driver.active.launcher_cls = driver.CudaLauncher
+    arguments = (torch.ones(64), torch.ones(64), torch.ones(64), 64)
+    compiled, launcher, template = triton_api.Launch(
+        add_kernel, arguments, {"BLOCK": 64, "launch_pdl": True}, (3,)
+    ).load()
+    compiled.run(3, 1, 1, None, compiled.function, compiled.packed_metadata, None, None, None, *arguments, 64)
+    assert launcher is module.launch
+    assert launched == [tuple(template)]

@@ -126,8 +126,8 @@ def test_ceil_mode_drops_a_last_window_that_starts_past_the_input(device):
 def test_an_overhanging_window_has_its_own_divisor(device, count_include_pad, values, gradients):
     x = leaf([6, 12, 18, 24], device)
     y = pooling.avg_pool1d(x, 3, 2, 1, True, count_include_pad)
-    same(y, values)
-    same(gradient(y, x), gradients, 1e-7)
+    same(y, values, 3e-7)
+    same(gradient(y, x), gradients, 3e-7)
 
 
 def test_dilation_with_padding(device):

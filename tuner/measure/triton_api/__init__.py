@@ -153,8 +153,20 @@ class Launch:
         """
         compiled = self.compile()
         launcher = compiled.run  # This loads the binary.
-        fixed = (*(*self.grid, 1, 1)[:3], None, compiled.function, compiled.packed_metadata, None, None, None)
-        return compiled, launcher, [*fixed, *_named_arguments(self.kernel, self.args, self.kwargs).values()]
+        place = (*(*self.grid, 1, 1)[:3], None, compiled.function)
+        rest = (
+            compiled.packed_metadata,
+            None,
+            None,
+            None,
+            *_named_arguments(self.kernel, self.args, self.kwargs).values(),
+        )
+        is_wrapper = version().startswith("3.6.") and type(launcher).__name__ == "CudaLauncher"
+        if is_wrapper and not (launcher.global_scratch_size or launcher.profile_scratch_size):
+            # All that it would add is a tenth of the call's time. Later releases pass their arguments on differently.
+            options = (launcher.launch_cooperative_grid, launcher.launch_pdl, None, None)
+            return compiled, launcher.launch, [*place, *options, *rest]
+        return compiled, launcher, [*place, *rest]
 
     def runtime_arguments(self) -> list[Any]:
         """The arguments that are not compiled into the binary."""

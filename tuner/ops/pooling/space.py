@@ -13,7 +13,7 @@ from tuner.space.archs import Arch
 _MOST_FOLDED_CHANNELS = 7
 # A patch is unrolled whole. These limits keep its compile to a few seconds, and its results in registers.
 _MOST_VECTORS = 640
-_MOST_ELEMENTS = 2400
+_MOST_ELEMENTS = 1200
 _MOST_REGISTERS = 200
 _MOST_ALONG_AN_AXIS = 320
 _MOST_PASS_WINDOW = 256
@@ -30,7 +30,7 @@ def ck_order_space(workload: Workload, arch: Arch) -> Space | None:
 def team_space(workload: Workload, arch: Arch) -> Space | None:
     if read(workload)[0].backward:
         return None
-    return _space({"loads": [2, 4, 8, 16, 32, 64], "num_warps": [4, 8, 16]}, {}, arch)
+    return _space({"loads": [2, 4, 8, 16, 32, 64], "num_warps": [4, 8, 16, 32]}, {}, arch)
 
 
 def gather_space(workload: Workload, arch: Arch) -> Space | None:
