@@ -11,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import tuner
 from tuner.launches import outcomes
 from tuner.launches.grid_ties import tied_to_grid
+from tuner.measure.fingerprint import kernel_digest
 from tuner.records import Trial
 
 pytestmark = pytest.mark.triton
@@ -188,6 +189,10 @@ def test_a_changed_kernel_is_ignored_with_one_warning(no_gpu, winners, spy, capl
             assert launches[0].get("num_warps") == warps
     assert [each.levelno for each in caplog.records if "source has changed" in each.message] == [logging.WARNING]
     assert [each.status for each in tuner.check(path, tuner.Op("scale", [], print)).verdicts] == ["skipped"]
+
+
+def test_a_kernels_digest_is_the_same_under_every_python_and_triton():
+    assert kernel_digest(triton.jit(scale)) == "5c5dd398ce7f7537"
 
 
 def test_the_original_stays_unless_another_is_clearly_faster(no_gpu, sweeps, monkeypatch):
