@@ -26,24 +26,38 @@ PACKAGES = {
 }
 
 
-def python(work, *args, site=None, cache="cache", **variables):
-    """The JSON that a fresh process prints."""
+def start(work, *args, site=None, cache="cache", **variables):
     path = os.pathsep.join(map(str, filter(None, (site, HERE.parents[1], os.environ.get("PYTHONPATH")))))
     environment = os.environ | {"PYTHONPATH": path, "TRITON_CACHE_DIR": str(work / cache)} | variables
     environment.pop("TUNER_STORE", None)
-    command = [sys.executable, *map(str, args)]
-    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, *map(str, args)], env=environment, **pipes)
+
+
+def finish(process):
+    """The JSON that it prints. One that has done its imports ahead waits for this line."""
+    output, _ = process.communicate(b"go\n")
+    if process.returncode:
+        sys.exit(f"{process.args} failed: {output.decode()}")
+    return json.loads(output)
+
+
+def python(*args, **options):
+    return finish(start(*args, **options))
 
 
 def first_call(work, options):
+    cases = [(count, who) for count in options.configs for who in ("tuner", "triton")]
+    waiting = [start(work, HERE / "first_call.py", who, count, cache=f"cache-{who}-{count}") for count, who in cases]
+    for process in waiting:
+        os.read(process.stdout.fileno(), 1)  # It has imported torch and Triton, and has not touched the GPU.
     print("configs  decorator  first call  since imports  kernel    launch")
-    for count in options.configs:
-        for who in ("tuner", "triton"):
-            each = python(work, HERE / "first_call.py", who, count, cache=f"cache-{who}-{count}")
-            print(
-                f"{count:7}  {who:9}  {each['first_call_s']:8.2f} s  {each['since_imports_s']:11.2f} s  "
-                f"{each['kernel_us']:5.1f} us  {each['launch_us']:4.1f} us"
-            )
+    for (count, who), process in zip(cases, waiting, strict=True):
+        each = finish(process)
+        print(
+            f"{count:7}  {who:9}  {each['first_call_s']:8.2f} s  {each['since_imports_s']:11.2f} s  "
+            f"{each['kernel_us']:5.1f} us  {each['launch_us']:4.1f} us"
+        )
 
 
 def libraries(work, options):
@@ -51,9 +65,10 @@ def libraries(work, options):
     common = {"site": options.site, "TRITON_CACHE_AUTOTUNING": "1"}
     program, winners = HERE / "libraries.py", work / "best.json"
     places = ["--out", work / "store", "--export", winners, *(["--sweep", options.sweep] if options.sweep else [])]
+    timer = start(work, program, winners, **common)
     report = python(work, "-m", "tuner", "run", "--json", "--budget", options.budget, *places, program, **common)
     (work / "report.json").write_text(json.dumps(report, indent=1))
-    fresh = python(work, program, winners, **common)
+    fresh = finish(timer)
     print(f"{'kernel':38} trials  tuning   reported   before us  after us  speedup  relative difference")
     for row in report["launches"]:
         again = fresh[row["kernel"]]

@@ -9,6 +9,8 @@ import torch
 import triton
 import triton.language as tl
 
+print(flush=True)
+input()
 began = time.perf_counter()
 autotune = __import__(sys.argv[1]).autotune
 choices = itertools.product([1, 2, 4, 8], [4, 8, 2, 16], [512, 1024, 2048, 4096])
@@ -49,5 +51,5 @@ y = torch.empty_like(x)
 figures = {"first_call_s": seconds(x, y), "since_imports_s": time.perf_counter() - began}
 torch.testing.assert_close(y, torch.nn.functional.rms_norm(x, [4096], eps=1e-6), rtol=4e-3, atol=1e-3)
 figures["kernel_us"] = triton.testing.do_bench(lambda: launch(x, y), 5, 20, return_mode="median") * 1e3
-figures["launch_us"] = min(seconds(x[:16], y[:16], calls=500) for _ in range(8)) * 1e6
+figures["launch_us"] = min(seconds(x[:16], y[:16], calls=300) for _ in range(8)) * 1e6
 print(json.dumps(figures))

@@ -1,6 +1,6 @@
 """Six kernels of other libraries, each through its public function. Alone, this launches each of them once.
 
-Given a file of winners, it times each kernel without and with them, in turns, and compares the results.
+Given a file of winners, it waits for a line of input, then times each kernel without and with them, in turns.
 """
 
 import json
@@ -116,7 +116,9 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     if sys.argv[1:]:
         flush = torch.empty(1 << 29, dtype=torch.uint8, device="cuda")
-        print(json.dumps({name: compare(make(), sys.argv[1], flush) for name, make in CASES.items()}))
+        calls = {name: make() for name, make in CASES.items()}
+        input()  # The winners are written by now, and the GPU is free.
+        print(json.dumps({name: compare(call, sys.argv[1], flush) for name, call in calls.items()}))
     else:
         for make in CASES.values():
             make()()

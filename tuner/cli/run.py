@@ -69,6 +69,7 @@ def run(
             _run_as_main(script, args or [])
     except KeyboardInterrupt:
         code = EXIT_INTERRUPTED
+        tell("Stopped. The finished trials are in the store.")
     results = session.results
     has_winner = any(each.config is not None for each in results)
     if export is not None and has_winner:
@@ -76,7 +77,7 @@ def run(
     if as_json:
         exported = str(export) if export and has_winner else None
         print_json({"out": str(out), "export": exported, "launches": list(map(_row, results))})
-    else:
+    elif results or not code:
         _say_results(results)
         if has_winner:
             where = export or f"best.json, after `tuner export {out} --out best.json`"

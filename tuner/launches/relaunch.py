@@ -10,6 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from tuner.engine.settings import Only
@@ -52,11 +53,11 @@ class Choices:
     def of(cls, call: Call, configs: Sequence[TritonConfig]) -> Choices:
         """A config for which the grid or a heuristic raises is left out. If that is all of them, so does this."""
         launches: dict[str, Any] = {}
-        kept, failure = [], None
+        kept, failure, travelling = [], None, functools.cache(_by_value)
         for config, encoded in zip(configs, encode_all(configs), strict=True):
             if (key := identity(encoded)) not in launches:
                 try:
-                    launches[key] = (*call.resolve(config), config.pre_hook)
+                    launches[key] = (*call.resolve(config), travelling(config.pre_hook))
                     kept.append(encoded)
                 except Exception as error:
                     failure = failure or error
@@ -97,3 +98,12 @@ class Choices:
 
     def arguments(self, named: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in named.items() if name not in self.relaunch.parameters}
+
+
+def _by_value(hook: Any) -> Any:
+    """A copy is pickled with its code, not by name, so workers need not spend seconds importing its library."""
+    if not isinstance(hook, FunctionType):
+        return hook
+    copy = FunctionType(hook.__code__, hook.__globals__, hook.__name__, hook.__defaults__, hook.__closure__)
+    copy.__kwdefaults__ = hook.__kwdefaults__
+    return copy
