@@ -6,7 +6,7 @@ import sys
 
 
 def run() -> None:
-    if sys.argv[1:2] == ["sweep"]:
+    if sys.argv[1:2] == ["sweep"] and not any(each.startswith("--ray") for each in sys.argv):
         from tuner.measure import warm_up
 
         warm_up()  # The workers import torch, which is the longest step, while this process imports all else.

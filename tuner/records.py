@@ -74,6 +74,10 @@ class Trial:
     """Seconds from the start of the search on its workload to its first outcome."""
     imported: bool = False
     """It came from a file, and was neither verified nor timed by a sweep into this store."""
+    device_id: str = ""
+    """Tells apart the cards of one model: a digest of the UUID of the one that ran it last."""
+    finalist: bool = False
+    """Its time is from the finals, in which the fastest configs were timed in turns on one device."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +108,7 @@ class Skipped:
     workload: str
     rule: str
     reason: str
+    gpu: str = ""
 
 
 @dataclass(frozen=True)

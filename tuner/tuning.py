@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tuner.engine.settings import Only, Settings
+from tuner.engine.settings import Gpus, Only, Settings
 from tuner.engine.sweeper import Sweeper, check_default
 from tuner.errors import TunerError
 from tuner.measure import warm_up
@@ -21,6 +22,8 @@ from tuner.store.files import StrPath
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from tuner.measure.cluster import Cluster
 
 
 class Interrupted(KeyboardInterrupt):
@@ -47,6 +50,8 @@ def sweep(
     priors: bool = True,
     out: StrPath | None = None,
     progress: Callable[[Event], None] | None = None,
+    gpus: Gpus | None = None,
+    ray: str | Cluster | None = None,
 ) -> pd.DataFrame:
     """Search each workload for the op's fastest correct config. Gives a row for each trial, best first.
 
@@ -59,16 +64,30 @@ def sweep(
 
     `only` replaces the search: for a workload's name it lists the (variant, config) pairs to try. Their values need not
     be in the space, but a pair that fails a rule is left out.
+
+    `gpus` is "all" or a list of indices, and `ray` the address of a Ray cluster. Each GPU model among them is tuned.
     """
     settings = Settings(
-        search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, only=only, priors=priors
+        search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, only=only, priors=priors, gpus=gpus
     )
+    if gpus is not None and ray is not None:
+        raise TunerError("gpus chooses among this machine's GPUs, and ray uses all that a cluster has free; give one")
     sweeper = Sweeper(op, workloads, settings, arch=arch, out=out, progress=progress)
     try:
-        sweeper.run()
+        with joined(ray, [op]) as cluster:
+            sweeper.run(cluster)
     except KeyboardInterrupt:
         raise Interrupted(to_frame(sweeper.trials)) from None
     return to_frame(sweeper.trials)
+
+
+def joined(ray: str | Cluster | None, ops: Sequence[Op]) -> contextlib.AbstractContextManager[Cluster | None]:
+    """The cluster at an address, held for several sweeps of these ops."""
+    if not isinstance(ray, str):
+        return contextlib.nullcontext(ray)
+    from tuner.measure.cluster import Cluster
+
+    return Cluster(ray, ops)
 
 
 def tune(

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import tuner
-from tuner.engine import sweeper
+from tuner.engine import devices
 
 SOURCE = """
 import torch, triton, triton.language as tl
@@ -87,8 +87,8 @@ def test_each_change_is_measured_again(measured, monkeypatch):
 
 @pytest.mark.parametrize("change", [{"triton_version": "9.9"}, {"torch_version": "9.9"}, {"gpu": "Another"}])
 def test_another_machine_is_measured_again(measured, monkeypatch, change):
-    probe = sweeper.probe
-    monkeypatch.setattr(sweeper, "probe", lambda *args: replace(probe(*args), **change))
+    probe = devices.probe
+    monkeypatch.setattr(devices, "probe", lambda *args: replace(probe(*args), **change))
     assert measured() == 1
 
 

@@ -10,6 +10,7 @@ from tuner.cli.tally import Tally
 from tuner.engine.settings import Only
 from tuner.errors import TunerError
 from tuner.measure.job import Candidate
+from tuner.space import Config
 from tuner.space.sweep_jobs import Job
 from tuner.winners import Winner, read
 
@@ -25,6 +26,17 @@ def winners_for(jobs: Sequence[Job], paths: Sequence[Path]) -> list[Only]:
             "name the results of a sweep of these workloads"
         )
     return listed
+
+
+def winners_of_all(tallies: Sequence[Tally]) -> Only:
+    """For each workload of a job, the winners of all its GPU models."""
+    from tuner.analysis import rank
+    from tuner.store import config_of, to_frame
+
+    only: dict[str, list[tuple[str, Config]]] = {}
+    for _, row in rank(to_frame([trial for tally in tallies for trial in tally.trials()]), top=1).iterrows():
+        only.setdefault(row["workload"], []).append((row["variant"], config_of(row)))
+    return only
 
 
 def tell_left_out(tally: Tally, only: Only) -> None:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuner.cli.output import Figure, plural, print_json, say, say_figures
 from tuner.cli.ranked import Row, no_winner_text, ranked_rows, say_ranked
 from tuner.cli.tally import Tally, WorkloadTally
 from tuner.store import to_frame
+
+if TYPE_CHECKING:
+    from tuner.analysis.comparison import Comparison
 
 _TIES_SHOWN = 3
 _REASON_CHARACTERS = 200
@@ -19,17 +22,40 @@ _REASON_CHARACTERS = 200
 def show_summary(tallies: Sequence[Tally], *, out: Path, elapsed_s: float, interrupted: bool, as_json: bool) -> None:
     jobs = [_job(tally) for tally in tallies]
     measured, reused = (sum(job["funnel"][key] for job in jobs) for key in ("measured", "reused"))
+    comparison = _comparison(tallies)
     if as_json:
         whole = {"out": str(out), "elapsed_s": elapsed_s, "interrupted": interrupted}
-        print_json(whole | {"measured": measured, "reused": reused, "jobs": jobs})
+        compared = {"comparison": comparison and _as_json(comparison)}
+        print_json(whole | {"measured": measured, "reused": reused, "jobs": jobs} | compared)
         return
     for job in jobs:
         _say_job(job, interrupted=interrupted)
+    if comparison:
+        from tuner.cli.compare_output import show_comparison
+
+        show_comparison(comparison, details=False, as_json=False)
+        say()
     say(f"{plural(measured, 'trial')} measured now and {reused:,} reused, in {elapsed_s:.1f} s; stored in {out}")
     if any(job["gpu"] == "cpu" for job in jobs):
         say("No GPU was used: any time above is the CPU's, and says nothing about a GPU.", style="yellow")
     if interrupted:
         say("Interrupted: these are the best so far. The same command carries on from here.", style="yellow")
+
+
+def _comparison(tallies: Sequence[Tally]) -> Comparison | None:
+    """Of the GPU models, where several have a winner."""
+    trials = [trial for tally in tallies for trial in tally.trials()]
+    if len({trial.gpu for trial in trials if trial.status == "ok"}) < 2:
+        return None
+    from tuner.analysis.comparison import compare
+
+    return compare(to_frame(trials))
+
+
+def _as_json(comparison: Comparison) -> dict[str, Any]:
+    from tuner.analysis.comparison import records
+
+    return {name: records(frame) for name, frame in vars(comparison).items()}
 
 
 def _job(tally: Tally) -> dict[str, Any]:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tuner.cli.options import FileOrName, Json
+from tuner.errors import TunerError
 
 if TYPE_CHECKING:
     from tuner.cli.tally import Tally
-    from tuner.engine.settings import Only
+    from tuner.engine.settings import Gpus, Only
     from tuner.space.sweep_file import Settings
     from tuner.space.sweep_jobs import Job
 
@@ -43,6 +46,12 @@ def sweep(
         typer.Option(metavar="STORE_OR_EXPORT", help="Time just the winners that any gpu has there; may be repeated."),
     ] = None,
     priors: Annotated[bool, typer.Option(help="Start from stored and shipped results of nearby workloads.")] = True,
+    gpus: Annotated[
+        str | None, typer.Option(metavar="all|I,J", help="The GPUs of this machine to use.  [default: the first]")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use the GPUs of a running Ray cluster: HOST:PORT or auto.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Compile, verify and time configs, and show the winners.
@@ -51,6 +60,7 @@ def sweep(
     carries on from there.
     """
     started = time.monotonic()
+    from tuner import tuning
     from tuner.cli.known_winners import tell_left_out, winners_for
     from tuner.cli.source import arch_option, read_source
     from tuner.cli.tally import Tally
@@ -58,7 +68,7 @@ def sweep(
     from tuner.space.sweep_file import mistakes_at, seconds
     from tuner.store import Store
 
-    target = arch_option(arch)
+    target, chosen = arch_option(arch), _gpus_option(gpus, ray)
     options: dict[str, Any] = {
         "budget": None if budget is None else seconds(budget, "--budget"),
         "timeout": None if timeout is None else seconds(timeout, "--timeout"),
@@ -81,27 +91,22 @@ def sweep(
             check_search(settings.search)
     Store(out)  # It refuses a folder that cannot be written.
 
-    tallies = [Tally(job.op.name, [workload.name for workload in job.workloads], bool(winners)) for job in jobs]
+    by_job = [[Tally(job.op.name, [workload.name for workload in job.workloads], bool(winners))] for job in jobs]
     interrupted = False
     try:
-        _run(
-            jobs,
-            listed,
-            tallies,
-            settings,
-            arch=None if arch is None else target.name,
-            out=out,
-            priors=priors,
-            started=started,
-        )
+        with tuning.joined(ray, [job.op for job in jobs]) as cluster:
+            common = {"arch": arch and target.name, "out": out, "priors": priors, "gpus": chosen, "ray": cluster}
+            _run(jobs, listed, by_job, settings, common, started)
     except KeyboardInterrupt:
         interrupted = True
     else:
-        for tally, only in zip(tallies, listed, strict=True):
-            tell_left_out(tally, only or {})
+        for of_job, only in zip(by_job, listed, strict=True):
+            for tally in of_job:
+                tell_left_out(tally, only or {})
 
     from tuner.cli.summary import show_summary
 
+    tallies = [tally for of_job in by_job for tally in of_job]
     show_summary(tallies, out=out, elapsed_s=time.monotonic() - started, interrupted=interrupted, as_json=as_json)
     if interrupted:
         raise typer.Exit(EXIT_INTERRUPTED)
@@ -109,41 +114,46 @@ def sweep(
         raise typer.Exit(EXIT_NO_RESULT)
 
 
+def _gpus_option(text: str | None, ray: str | None) -> Gpus | None:
+    if text is None:
+        return None
+    if ray is not None:
+        raise TunerError(
+            "--gpus chooses among this machine's GPUs, and --ray uses all that a cluster has free; give one"
+        )
+    if text.strip().lower() == "all":
+        return "all"
+    words = text.replace(",", " ").split()
+    indices = [int(word) for word in words if re.fullmatch(r"[0-9]{1,4}", word)]
+    if not words or len(set(indices)) != len(words):
+        raise TunerError(f"--gpus must be all, or different indices such as 0,2, not {text!r}")
+    return indices
+
+
 def _run(
     jobs: list[Job],
     listed: list[Only | None],
-    tallies: list[Tally],
+    by_job: list[list[Tally]],
     settings: Settings,
-    *,
-    arch: str | None,
-    out: Path,
-    priors: bool,
+    common: dict[str, Any],
     started: float,
 ) -> None:
     """Each job gets the share of the remaining budget that it has of the remaining workloads."""
     from tuner import tuning
+    from tuner.cli.known_winners import winners_of_all
     from tuner.cli.progress import Progress
 
     workloads_left = sum(len(job.workloads) for job in jobs)
-    for job, only, tally in zip(jobs, listed, tallies, strict=True):
+    for job, only, tallies in zip(jobs, listed, by_job, strict=True):
         share = None
         if settings.budget is not None:
             seconds_left = settings.budget - (time.monotonic() - started)
             share = max(seconds_left * len(job.workloads) / workloads_left, _LEAST_BUDGET_S)
         workloads_left -= len(job.workloads)
-        progress = Progress(tally, started)
+        progress = Progress(tallies, started)
+        sweep = partial(tuning.sweep, job.op, job.workloads, timeout=settings.timeout, **common)
         with progress.shown():
-            tuning.sweep(
-                job.op,
-                job.workloads,
-                arch=arch,
-                search=settings.search,
-                seed=settings.seed,
-                budget=share,
-                trials=settings.trials,
-                timeout=settings.timeout,
-                only=only,
-                priors=priors,
-                out=out,
-                progress=progress,
-            )
+            search: dict[str, Any] = {"search": settings.search, "seed": settings.seed, "trials": settings.trials}
+            sweep(**search, budget=share, only=only, progress=progress)
+            if len(tallies) > 1:  # The comparison says what each model's winner loses on the others.
+                sweep(only=winners_of_all(tallies), progress=progress.of_new_trials)

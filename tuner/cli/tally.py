@@ -12,8 +12,18 @@ from tuner.records import Event, Funnel, Reused, Skipped, Trial
 _NOT_FAILED = ("ok", "duplicate", "compiled", "abandoned")
 
 
+def tally_for(gpu: str, tallies: list[Tally]) -> Tally:
+    """A job has a tally for each GPU model. It starts with one, which goes to the first model that is heard of."""
+    first = tallies[0]
+    first.gpu = first.gpu or gpu
+    if gpu and all(each.gpu != gpu for each in tallies):
+        tallies.append(Tally(first.op, first.planned, first.winners_only, gpu=gpu))
+    return next((each for each in tallies if each.gpu == gpu), first)
+
+
 @dataclass
 class WorkloadTally:
+    number: int
     funnels: dict[str, Funnel] = field(default_factory=dict)
     trials: dict[Hashable, Trial] = field(default_factory=dict)
     reused: set[Hashable] = field(default_factory=set)
@@ -45,6 +55,7 @@ class Tally:
     """The sweep was given winners to time, so the rest of the space is not waiting for a search."""
     workloads: dict[str, WorkloadTally] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+    gpu: str = ""
 
     def add(self, event: Event) -> None:
         match event:
@@ -58,7 +69,7 @@ class Tally:
                 self._workload(event.workload).add(event, reused=False)
 
     def _workload(self, name: str) -> WorkloadTally:
-        return self.workloads.setdefault(name, WorkloadTally())
+        return self.workloads.setdefault(name, WorkloadTally(len(self.workloads) + 1))
 
     def trials(self) -> list[Trial]:
         return [trial for workload in self.workloads.values() for trial in workload.trials.values()]

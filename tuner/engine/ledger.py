@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import heapq
 import json
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.engine.majority import NO_MAJORITY
@@ -21,6 +22,7 @@ from tuner.space import Config, Space
 
 METHOD = 1
 """Raise it when verification or timing changes so that old trials cannot be compared with new ones."""
+_LEADERS = 5
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,8 @@ class Entry:
 
 def context_of(source: str, shared_source: str, job: Job, machine: Machine, default: Candidate | None) -> str:
     """A digest of all that must match for a trial to be reused."""
-    where = asdict(machine) | {"device": None, "processor": machine.processor if job.device == "cpu" else None}
     what = [source, shared_source, job.workload.options, job.tolerance, job.outputs, job.torch_state, str(default)]
-    text = json.dumps([METHOD, where, job.arch.name, what], sort_keys=True, default=repr)
+    text = json.dumps([METHOD, machine.conditions(), job.arch.name, what], sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -61,11 +62,16 @@ class Ledger:
         self.trials: dict[Candidate, Trial] = {}
         self.given_up: list[Trial] = []
         """Stored trials that were abandoned for their slow compile. A search that picks and chooses skips them."""
-        self.best_us = math.inf
+        self.leaders: list[Trial] = []
+        """The few fastest, in order."""
         self._times: dict[str, float | None] = {}
         self._job, self._machine, self._emit = job, machine, emit
         self._place: dict[str, Any] = {"op": op, "workload": job.workload.name, "gpu": machine.gpu}
         self._started = time.monotonic()
+
+    @property
+    def best_us(self) -> float:
+        return min(map(_time, self.leaders), default=math.inf)
 
     def open(self, stored: Iterable[Trial], timeout_s: float) -> None:
         """Announce the funnels, and take over the stored trials that a new measurement would only repeat."""
@@ -129,12 +135,12 @@ class Ledger:
         )
         return self._add(candidate, trial, outcome)
 
-    def amend(self, candidate: Candidate, outcome: Outcome) -> None:
+    def amend(self, candidate: Candidate, outcome: Outcome, *, finalist: bool = False) -> None:
         """Replace a trial's timing with a later one, or with the failure that a later run ended in."""
         trial = self.trials[candidate]
         error = trial.error if outcome.error is None else outcome.error
-        self._add(candidate, replace(trial, status=outcome.status, reason=outcome.reason, error=error), outcome)
-        self.best_us = min((time_us for _, time_us in self.timed()), default=math.inf)
+        trial = replace(trial, status=outcome.status, reason=outcome.reason, error=error, finalist=finalist)
+        self._add(candidate, trial, outcome)
 
     def time_of(self, trial: Trial) -> float | None:
         """A duplicate has the time of its original."""
@@ -156,6 +162,7 @@ class Ledger:
             timing=outcome.timing,
             moved_bytes=outcome.moved_bytes,
             floor_us=outcome.floor_us,
+            device_id=outcome.device_id,
             recorded_at=time.time(),
         )
         self._keep(candidate, trial)
@@ -163,6 +170,11 @@ class Ledger:
         return trial
 
     def _keep(self, candidate: Candidate, trial: Trial) -> None:
-        self.trials[candidate] = trial
+        previous, self.trials[candidate] = self.trials.get(candidate), trial
         self._times[duplicate_reason(candidate)] = trial.time_us
-        self.best_us = min(self.best_us, trial.time_us or math.inf)
+        rivals = self.trials.values() if any(each is previous for each in self.leaders) else [*self.leaders, trial]
+        self.leaders = heapq.nsmallest(_LEADERS, (each for each in rivals if each.time_us is not None), key=_time)
+
+
+def _time(trial: Trial) -> float:
+    return trial.time_us or math.inf

@@ -1,5 +1,6 @@
 """With no reference and no default, the result that most configs agree on is taken as right."""
 
+import threading
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,18 +15,21 @@ class Vote:
     def __init__(self, lab: Lab, passed: Sequence[Candidate]) -> None:
         """`passed` are stored trials that agreed with an earlier majority. They vote as one camp."""
         self._lab = lab
+        self._turn = threading.Lock()
+        """Two configs that voted at once could found two camps for one result."""
         self.incumbent = passed[0] if passed else None
         self._votes = Counter(passed[0] for _ in passed)
         """By the first config that gave each result."""
 
     def cast(self, candidate: Candidate, *, small: bool) -> Outcome | None:
         """Count a config's result, or give the failure that kept it from having one."""
-        # Each leader's result is held in the worker's memory, so only the largest and the newest camps are kept.
-        leaders = sorted(self._votes, key=self._votes.__getitem__)[::-1][: KEPT_EXPECTATIONS - 1]
-        side = self._lab.side(candidate, leaders, small=small)
-        if isinstance(side, Outcome):
-            return side
-        self._votes[[*leaders, candidate][side]] += 1
+        with self._turn:
+            # Each leader's result is held in the worker's memory, so only the largest and the newest camps are kept.
+            leaders = sorted(self._votes, key=self._votes.__getitem__)[::-1][: KEPT_EXPECTATIONS - 1]
+            side = self._lab.side(candidate, leaders, small=small)
+            if isinstance(side, Outcome):
+                return side
+            self._votes[[*leaders, candidate][side]] += 1
         return None
 
     def winner(self) -> Candidate | None:

@@ -1,4 +1,4 @@
-"""One workload's loop. Every core compiles while one worker verifies and times what is built.
+"""One workload's loop. Every core compiles while a worker on each device verifies and times what is built.
 
 All decisions and records are made on the calling thread. The other threads only wait for workers.
 """
@@ -17,11 +17,11 @@ from tuner.engine.finals import run_finals
 from tuner.engine.ledger import Ledger, duplicate_reason
 from tuner.engine.majority import NO_MAJORITY, VOTERS, Vote
 from tuner.engine.proposals import Proposals
+from tuner.engine.retiming import disturbed, retime_disturbed, retime_graphs
 from tuner.measure.job import Build, Candidate, Outcome
 from tuner.measure.lab import Lab
 
 _FIRST_BACKLOG = 3
-_LEADERS = 5
 _GRACE_S = 0.3
 """How long after the budget's end built configs are still run."""
 _INTERPRETED_PROGRAMS = 2048
@@ -36,12 +36,16 @@ class Scheduler:
         self._verified_by = "reference" if has_reference else "default" if default else "majority"
         self._reference = None if has_reference else default
         self._vote: Vote | None = None
-        self._compiling = ThreadPoolExecutor(lab.compilers)
-        self._running = ThreadPoolExecutor(1)
+        self._shift, crew = lab.shift, lab.shift.crew
+        self._compiling = ThreadPoolExecutor(len(crew.compilers) or 1)
+        self._running = ThreadPoolExecutor(len(crew.runners) or 1)
+        self._needs_idle_cores = not lab.on_gpu and len(crew.runners) == 1
         self._builds: dict[Future[Any], Callable[[Any], None]] = {}
         self._runs: dict[Future[Any], Callable[[Any], None]] = {}
-        self._parked: list[tuple[Candidate, Build]] = []
-        """Built, and waiting for the end of the vote, or for idle cores to be timed on."""
+        self._voters: list[tuple[Candidate, Build]] = []
+        """They are timed once the vote has ended."""
+        self._cpu_calls: list[tuple[Candidate, Build]] = []
+        """They are timed once the cores are idle."""
         self._originals: dict[Hashable, Candidate] = {}
         self._twins: dict[Candidate, list[tuple[Candidate, Build]]] = {}
         """Duplicates, which are recorded once their original has an outcome."""
@@ -57,13 +61,23 @@ class Scheduler:
         try:
             while self._advance():
                 pass
-            self._retime_graphs()
-            run_finals(self._lab, self._ledger, self._fresh, self._reference, self._eager, deadline)
+            self._settle()
         finally:
-            self._lab.cancel(running_too=True)
+            self._shift.cancel(running_too=True)
             self._compiling.shutdown(cancel_futures=True)
             self._running.shutdown(cancel_futures=True)
-            self._lab.resume()
+
+    def _settle(self) -> None:
+        lab, ledger, reference = self._lab, self._ledger, self._reference
+        if self._eager:
+            self._fresh.update(retime_graphs(lab, ledger, reference))
+        self._fresh.update(retime_disturbed(lab, ledger, reference, self._eager, self._deadline))
+        run_finals(lab, ledger, self._fresh, reference, self._eager, self._deadline)
+        if left := disturbed(ledger):
+            lab.say_once(
+                f"Some configs were {ledger.trials[left[0]].reason}, so their times may be too long. Their rows say "
+                "so, and the next sweep into this store times them again."
+            )
 
     def _resume(self) -> None:
         trials = self._ledger.trials
@@ -80,10 +94,13 @@ class Scheduler:
         """Start what can be started, wait for something to end, and act on it. False when nothing is left."""
         if not self._stopped and time.monotonic() > self._deadline and self._has_result():
             self._stopped = True
-            self._lab.cancel(running_too=False)
+            self._shift.cancel(running_too=False)
         has_more = self._start_some()
-        if self._parked and not self._builds and not (self._vote and self._runs):
-            self._unpark()
+        if self._voters and not self._builds and not self._runs:
+            self._end_vote()
+            return True
+        if self._cpu_calls and not self._builds:
+            self._submit_all(self._cpu_calls)
             return True
         in_flight = self._builds | self._runs
         left = self._deadline - time.monotonic()
@@ -95,7 +112,7 @@ class Scheduler:
 
     def _start_some(self) -> bool:
         """True if more could be started. Duplicates take no worker, so a run of them must not hold up the loop."""
-        for _ in range(self._lab.compilers + 1):
+        for _ in range(self._shift.compilers + 1):
             if not self._may_ask() or (candidate := self._proposals.ask()) is None:
                 return False
             self._start(candidate)
@@ -105,17 +122,17 @@ class Scheduler:
         """A budget too short for anything still yields a result for each variant, or the first wave's failures."""
         done = {each.variant for each, trial in self._ledger.trials.items() if trial.status in ("ok", "compiled")}
         wanted = {name for name, entry in self._ledger.entries.items() if entry.space and entry.only != []}
-        return done >= wanted or len(self._ledger.trials) >= 2 * (len(wanted) + self._lab.compilers)
+        return done >= wanted or len(self._ledger.trials) >= 2 * (len(wanted) + self._shift.compilers)
 
     def _may_ask(self) -> bool:
-        if self._stopped or self._timing_on_cpu or len(self._builds) >= self._lab.compilers:
+        if self._stopped or self._timing_on_cpu or len(self._builds) >= self._shift.compilers:
             return False
         if self._vote:
             may_wait = self._asked < VOTERS and (self._asked < 3 or time.monotonic() < self._deadline)
-            return may_wait or not (self._parked or self._builds or self._runs)
+            return may_wait or not (self._voters or self._builds or self._runs)
         # A search learns late from results that wait in line, so the line is long only while the GPU starts up.
-        backlog = self._lab.compilers * (1 if self._fresh else _FIRST_BACKLOG)
-        return not self._parked and len(self._runs) < backlog
+        backlog = max(self._shift.compilers, 2 * self._shift.runners - 1) * (1 if self._fresh else _FIRST_BACKLOG)
+        return not self._cpu_calls and len(self._runs) < backlog
 
     def _start(self, candidate: Candidate) -> None:
         if original := self._claim(self._kernel_key(candidate), candidate):
@@ -123,7 +140,8 @@ class Scheduler:
             return
         if not self._asked:
             prepare = partial(self._lab.prepare, has_reference=self._verified_by == "reference")
-            self._runs[self._running.submit(prepare)] = lambda _: None
+            for _ in range(self._shift.runners):
+                self._runs[self._running.submit(prepare)] = lambda _: None
         self._asked += 1
         if self._lab.on_gpu and self._is_baseline(candidate):
             self._built(candidate, Build())  # A Torch call has nothing to compile, and on meta tensors it is slow.
@@ -136,7 +154,7 @@ class Scheduler:
 
     def _built(self, candidate: Candidate, build: Build) -> None:
         if self._proposals.is_optional(candidate):
-            leaders = (self._ledger.trials[each].compile_s for each, _ in self._ledger.timed()[:_LEADERS])
+            leaders = (trial.compile_s for trial in self._ledger.leaders)
             self._ledger.entries[candidate.variant].patience.learn(build.compile_s, leaders)
         if build.status is not None:
             self._finish(candidate, build, Outcome(build.status, build.reason))
@@ -147,48 +165,51 @@ class Scheduler:
         elif self._vote:
             cast = partial(self._vote.cast, candidate, small=self._only_compiled(build))
             self._runs[self._running.submit(cast)] = partial(self._voted, candidate, build)
-        elif self._lab.on_gpu or build.kernels:
-            self._submit(candidate, build)
+        elif self._needs_idle_cores and not build.kernels:
+            self._cpu_calls.append((candidate, build))
         else:
-            self._parked.append((candidate, build))
+            self._submit(candidate, build)
 
     def _voted(self, candidate: Candidate, build: Build, failure: Outcome | None) -> None:
         if failure is None:
-            self._parked.append((candidate, build))
+            self._voters.append((candidate, build))
         elif self._only_compiled(build) and failure.status == "raised":
             self._finish(candidate, build, Outcome("compiled", f"not checked: the interpreter raised {failure.reason}"))
         else:
             self._finish(candidate, build, failure)
 
-    def _unpark(self) -> None:
-        parked, self._parked = self._parked, []
-        if self._vote:
-            incumbent, self._reference, self._vote = self._vote.incumbent, self._vote.winner(), None
-            if incumbent and self._reference and self._reference != incumbent:
-                for candidate in [each for each, trial in self._ledger.trials.items() if trial.reference]:
-                    self._ledger.amend(candidate, Outcome("abandoned", "a larger majority gives another result"))
-                    self._start(candidate)
-            if self._reference is None:
-                self._stopped = True
-                self._lab.say_once(f"{self._lab.job.workload.name}: {NO_MAJORITY}")
-                for candidate, build in parked:
-                    self._finish(candidate, build, Outcome("wrong", NO_MAJORITY))
-                return
-        self._timing_on_cpu = not self._lab.on_gpu
-        for candidate, build in parked:
-            self._submit(candidate, build)
+    def _end_vote(self) -> None:
+        assert self._vote is not None
+        incumbent, self._reference, self._vote = self._vote.incumbent, self._vote.winner(), None
+        if incumbent and self._reference and self._reference != incumbent:
+            for candidate in [each for each, trial in self._ledger.trials.items() if trial.reference]:
+                self._ledger.amend(candidate, Outcome("abandoned", "a larger majority gives another result"))
+                self._start(candidate)
+        if self._reference is not None:
+            self._submit_all(self._voters)
+            return
+        self._stopped = True
+        self._lab.say_once(f"{self._lab.job.workload.name}: {NO_MAJORITY}")
+        while self._voters:
+            self._finish(*self._voters.pop(0), Outcome("wrong", NO_MAJORITY))
+
+    def _submit_all(self, built: list[tuple[Candidate, Build]]) -> None:
+        self._timing_on_cpu = self._needs_idle_cores
+        while built:
+            self._submit(*built.pop(0))
 
     def _submit(self, candidate: Candidate, build: Build) -> None:
         self._runs[self._running.submit(self._measure, candidate, build)] = partial(self._finish, candidate, build)
 
     def _measure(self, candidate: Candidate, build: Build) -> Outcome:
-        """On the running thread."""
+        """On a running thread."""
         if self._stopped and time.monotonic() > self._deadline + _GRACE_S and not self._is_baseline(candidate):
             return Outcome("abandoned", "the budget ran out")
         if self._only_compiled(build):
             return self._lab.interpret(candidate, self._reference)
         outcome = self._lab.measure(candidate, self._reference, best_us=self._ledger.best_us, eager=self._eager)
-        self._eager |= outcome.timing == "eager"
+        if outcome.timing == "eager":
+            self._eager = True
         return outcome
 
     def _finish(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
@@ -209,13 +230,6 @@ class Scheduler:
         else:
             reason = trial.reason if trial.status == "duplicate" else duplicate_reason(original)
             self._finish(candidate, replace(build, launches=trial.launches), Outcome("duplicate", reason))
-
-    def _retime_graphs(self) -> None:
-        """One call that cannot be captured puts the whole workload on eager timing, so that times compare."""
-        for candidate, _ in self._ledger.timed() if self._eager else ():
-            if self._ledger.trials[candidate].timing == "graph":
-                self._ledger.amend(candidate, self._lab.measure(candidate, self._reference, best_us=0.0, eager=True))
-                self._fresh.add(candidate)
 
     def _claim(self, key: Hashable | None, candidate: Candidate) -> Candidate | None:
         """The config that had this key first, if that is another."""

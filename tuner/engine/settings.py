@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from tuner.errors import TunerError
 from tuner.search import Choice, check_search
@@ -15,6 +15,8 @@ DEFAULT_TIMEOUT_S = 60.0
 
 Only: TypeAlias = Mapping[str, Sequence[tuple[str, Config]]]
 """By a workload's name, pairs of a variant's name and a config."""
+Gpus: TypeAlias = Literal["all"] | Sequence[int]
+"""Indices among the GPUs that the process sees."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,7 @@ class Settings:
     timeout: float | None = None
     only: Only | None = None
     priors: bool = True
+    gpus: Gpus | None = None
 
     def __post_init__(self) -> None:
         check_search(self.search)
@@ -36,7 +39,17 @@ class Settings:
             raise TunerError(f"trials={self.trials!r}: give a whole number above 0")
         if not (isinstance(self.seed, numbers.Integral) and self.seed >= 0):
             raise TunerError(f"seed={self.seed!r}: give a whole number, 0 or more")
+        if self.gpus not in (None, "all") and not _are_indices(self.gpus):
+            raise TunerError(f"gpus={self.gpus!r}: give 'all', or a list of different indices such as [0, 2]")
 
     @property
     def timeout_s(self) -> float:
         return min(self.timeout or DEFAULT_TIMEOUT_S, 1e6)  # Waiting takes no infinite time limit.
+
+
+def _are_indices(gpus: object) -> bool:
+    if not isinstance(gpus, Sequence) or not all(
+        isinstance(each, numbers.Integral) and int(each) >= 0 for each in gpus
+    ):
+        return False
+    return 0 < len(gpus) == len(set(gpus))

@@ -6,14 +6,16 @@ import contextlib
 import functools
 import logging
 import math
-import sys
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from tuner.engine import devices
+from tuner.engine.lanes import run_lanes
 from tuner.engine.ledger import Entry, Ledger, context_of
 from tuner.engine.patience import Patience
 from tuner.engine.proposals import Proposals
@@ -22,8 +24,9 @@ from tuner.engine.settings import Settings
 from tuner.engine.transfer import nearest_priors, shipped_stores
 from tuner.errors import TunerError
 from tuner.measure import torch_state
-from tuner.measure.job import Arguments, Candidate, Job, Machine, Program
-from tuner.measure.lab import Lab, probe
+from tuner.measure.crew import Crew, Shift
+from tuner.measure.job import Arguments, Candidate, Job, Program
+from tuner.measure.lab import Lab
 from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
 from tuner.op import Op, Variant, Workload
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
     import torch
 
     from tuner.measure.cargo import Cargo
+    from tuner.measure.cluster import Cluster
 
 _log = logging.getLogger("tuner")
 
@@ -57,6 +61,9 @@ class Sweeper:
         progress: Callable[[Event], None] | None,
     ) -> None:
         self._op, self._settings, self._progress = op, settings, progress
+        self._first_turn = threading.Lock()
+        self._turn = threading.RLock()
+        """Workloads may run side by side, but their events are told one at a time."""
         self._workloads = op.concrete(workloads)
         for kind, named in (("variant", op.variants), ("workload", self._workloads)):
             if not named:
@@ -70,14 +77,22 @@ class Sweeper:
         self._ledgers: list[Ledger] = []
         self._notices: set[str] = set()
         self._patience = {each.name: Patience() for each in op.variants}
+        self._sources: dict[Crew, tuple[dict[str, str], str]] = {}
 
     @property
     def trials(self) -> list[Trial]:
-        return [trial for ledger in self._ledgers for trial in ledger.trials.values()]
+        return [trial for ledger in list(self._ledgers) for trial in list(ledger.trials.values())]
 
     @functools.cached_property
     def _stored(self) -> list[Trial]:
         return self._store.trials(op=self._op.name) if self._store else []
+
+    @functools.cached_property
+    def _stored_by_place(self) -> dict[tuple[str, str], list[Trial]]:
+        places: dict[tuple[str, str], list[Trial]] = {}
+        for trial in self._stored:
+            places.setdefault((trial.workload, trial.gpu), []).append(trial)
+        return places
 
     @functools.cached_property
     def _history(self) -> list[Trial]:
@@ -85,49 +100,50 @@ class Sweeper:
             return []
         return [*(trial for store in shipped_stores() for trial in trials_in(store, op=self._op.name)), *self._stored]
 
-    def run(self) -> None:
+    def run(self, cluster: Cluster | None = None) -> None:
         op = self._op
         if not self._workloads:
             return
         parcel, tensors = pack(Program(op.inputs, {each.name: each.fn for each in op.variants}, op.reference))
-        with self._store or contextlib.nullcontext(), lease() as pool, _shipped(tensors, pool) as cargo:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._store or contextlib.nullcontext())
+            place = cluster or stack.enter_context(lease())
+            cargo = stack.enter_context(_shipped(tensors, place)) if isinstance(place, Pool) else None
             for name in ("frames", "sealing"):  # They are needed at the end, and the workers are not up yet.
                 import_module(f"tuner.store.{name}")
-            stored = self._stored
-            machine = self._machine(pool, tensors)
-            arch = machine.arch or self._arch or get_arch(DEFAULT_ARCH)
-            template = Job(parcel, cargo, torch_state.current(), self._workloads[0], arch, machine.device)
-            workloads = [each for each in self._workloads if not self._skip(each, template)]
+            _ = self._stored_by_place
+            templates, plans = {}, {}
+            for crew in self._crews(place, tensors):
+                machine = crew.machine
+                arch = machine.arch or self._arch or get_arch(DEFAULT_ARCH)
+                job = Job(parcel, cargo, torch_state.current(), self._workloads[0], arch, machine.device)
+                templates[crew] = job
+                plans[crew] = [each for each in self._workloads if not self._skip(each, job, machine.gpu)]
             end = time.monotonic() + (self._settings.budget or math.inf)
-            sources = None
-            for number, workload in enumerate(workloads):
-                deadline = time.monotonic() + (end - time.monotonic()) / (len(workloads) - number)
-                job = self._job(template, workload)
-                lab = Lab(pool, job, timeout_s=self._settings.timeout_s, notices=self._notices)
-                sources = sources or lab.sources()  # Before anything has run, and perhaps filled a cache.
-                here = [trial for trial in stored if (trial.workload, trial.gpu) == (workload.name, machine.gpu)]
-                self._tune(lab, machine, sources, here, deadline)
+            run_lanes(plans, functools.partial(self._tune, templates), end)
 
-    def _machine(self, pool: Pool, tensors: Sequence[torch.Tensor]) -> Machine:
-        """The caller's tensors choose the device. Otherwise it is the current GPU, if there is one of that arch."""
+    def _crews(self, place: Pool | Cluster, tensors: Sequence[torch.Tensor]) -> list[Crew]:
+        """The caller's tensors choose the device, if there are any."""
         gpus = sorted({str(each.device) for each in tensors if each.device.type != "cpu"})
         if len(gpus) > 1:
             raise TunerError(f"the arguments are on {' and '.join(gpus)}; put them on one GPU")
+        if (tensors and not isinstance(place, Pool)) or (gpus and self._settings.gpus is not None):
+            raise TunerError(
+                f"{self._op.name} captures tensors of this process, which other devices do not have; make them in its "
+                "`inputs` function"
+            )
+        if not isinstance(place, Pool):
+            return devices.on_cluster(place, self._arch)
         if not gpus and isinstance(self._op.inputs, Arguments) and tensors:
-            return probe(pool, "cpu")
-        cuda = getattr(sys.modules.get("torch"), "cuda", None)
-        machine = probe(
-            pool, gpus[0] if gpus else f"cuda:{cuda.current_device() if cuda and cuda.is_initialized() else 0}"
-        )
-        if machine.arch is not None and self._arch is not None and machine.arch.name != self._arch.name:
-            _log.warning("%s is %s, not %s, so it is not used.", machine.gpu, machine.arch.name, self._arch.name)
-            return probe(pool, "cpu")
-        return machine
+            return [devices.one_device(place, "cpu", self._arch)]
+        if self._settings.gpus is not None:
+            return devices.several_gpus(place, self._settings.gpus, self._arch)
+        return [devices.one_device(place, gpus[0] if gpus else None, self._arch)]
 
-    def _skip(self, workload: Workload, job: Job) -> bool:
+    def _skip(self, workload: Workload, job: Job, gpu: str) -> bool:
         rejection = self._op.why and self._op.why(workload, job.arch)
         if rejection:
-            self._emit(Skipped(self._op.name, workload.name, rejection.rule, rejection.reason))
+            self._emit(Skipped(self._op.name, workload.name, rejection.rule, rejection.reason, gpu))
         return bool(rejection)
 
     def _job(self, template: Job, workload: Workload) -> Job:
@@ -141,10 +157,12 @@ class Sweeper:
             moved_bytes=op.moved_bytes(workload) if op.moved_bytes else None,
         )
 
-    def _tune(
-        self, lab: Lab, machine: Machine, sources: tuple[dict[str, str], str], stored: list[Trial], deadline: float
-    ) -> None:
-        op, job = self._op, lab.job
+    def _tune(self, templates: Mapping[Crew, Job], shift: Shift, workload: Workload, deadline: float) -> None:
+        op, job, machine = self._op, self._job(templates[shift.crew], workload), shift.crew.machine
+        lab = Lab(shift, job, timeout_s=self._settings.timeout_s, notices=self._notices)
+        with self._first_turn:
+            if shift.crew not in self._sources:
+                self._sources[shift.crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
         spaces = [
             (each, space) for each in op.variants if (space := each.space_for(job.workload, job.arch)) is not None
         ]
@@ -152,7 +170,7 @@ class Sweeper:
             check_default(variant, space)
         defaults = [Candidate(each.name, each.default) for each, _ in spaces if each.default is not None]
         default = defaults[0] if defaults and op.reference is None else None
-        own, shared = sources
+        own, shared = self._sources[shift.crew]
         entries = {}
         for variant, space in spaces:
             context = context_of(own[variant.name], shared, job, machine, default)
@@ -162,7 +180,7 @@ class Sweeper:
             )
         ledger = Ledger(op.name, job, machine, entries, self._emit)
         self._ledgers.append(ledger)
-        ledger.open(stored, self._settings.timeout_s)
+        ledger.open(self._stored_by_place.get((job.workload.name, machine.gpu), ()), self._settings.timeout_s)
 
         def priors(entry: Entry) -> list[Prior]:
             known = [*self._history, *self.trials]
@@ -189,10 +207,11 @@ class Sweeper:
         return [dict(each) for each in listed if each.keys() == space.parameters.keys() and not space.why(each)]
 
     def _emit(self, event: Event) -> None:
-        if self._store is not None and isinstance(event, Trial | Funnel):
-            self._store.add(event)
-        if self._progress is not None:
-            self._progress(event)
+        with self._turn:
+            if self._store is not None and isinstance(event, Trial | Funnel):
+                self._store.add(event)
+            if self._progress is not None:
+                self._progress(event)
 
 
 def check_default(variant: Variant, space: Space) -> None:

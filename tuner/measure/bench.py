@@ -15,12 +15,13 @@ from typing import Any
 import torch
 
 from tuner.errors import TunerError
-from tuner.measure import timing, torch_state, triton_api
+from tuner.measure import cache, timing, torch_state, triton_api
 from tuner.measure.cargo import Cargo
 from tuner.measure.case import Case
-from tuner.measure.job import Candidate, Job, Outcome
+from tuner.measure.job import DISTURBED, Candidate, Job, Outcome
 from tuner.measure.parcel import Parcel, pack
 from tuner.measure.verify import Expectation
+from tuner.measure.watch import Watch, throttle_of
 from tuner.measure.worker import notify
 
 CLEAR_LOSS = 1.15
@@ -60,14 +61,17 @@ class Bench:
         self._cases: dict[bool, Case] = {}
         self._moved_bytes = job.moved_bytes
         self._floor_us: float | None = None
+        self._was_disturbed = False
         torch_state.adopt(job.torch_state)
         if self._on_gpu:
+            cache.track()
             torch.cuda.init()
             self._driver = threading.Thread(target=triton_api.start_driver)
             self._driver.start()
             torch.cuda.set_device(job.device)
             triton_api.use_allocator(lambda size: torch.empty(size, dtype=torch.uint8, device=job.device))
             self._stopwatch = timing.Stopwatch()
+            self._watch = Watch(self._stopwatch.read_control, throttle_of(job.device))
 
     def close(self) -> None:
         on_gpu = self._on_gpu
@@ -81,6 +85,10 @@ class Bench:
         case = self._case(False)
         if run_reference:
             self._expect(case, None)
+
+    def look_around(self) -> Outcome:
+        """Its reason says what would disturb a timing now."""
+        return Outcome("ok", self._disturbance())
 
     def record(self, candidate: Candidate) -> tuple[Parcel, Cargo] | Outcome:
         """The launches that a config makes on real tensors. None of them is carried out."""
@@ -151,13 +159,16 @@ class Bench:
             if not verdict.problem:
                 self._size_up(case, expectation, verdict.result_bytes)
                 notify("running")
+                before = self._disturbance() if self._was_disturbed else ""
                 look, method = self._look(_Subject(case.call(candidate), case, expectation), eager, None, best_us)
                 samples = look()
                 for _ in range(2):
                     if min(samples) < min(CLEAR_LOSS * best_us, _SLOW_LOOK_US):
                         notify("running")
                         samples += look()
-                outcome = self._timed(replace(outcome, status="ok"), samples, method)
+                outcome = self._timed(
+                    replace(outcome, status="ok", reason=self._disturbance() or before), samples, method
+                )
             if not expectation.intact():
                 return Outcome("crashed", "it writes far outside its tensors", spoiled=True)
             return replace(outcome, spoiled=verdict.strayed)
@@ -185,17 +196,25 @@ class Bench:
                 self._size_up(case, expectation, verdict.result_bytes)
                 notify(index)
                 looks.append(self._look(_Subject(case.call(candidate), case, expectation), eager, time_us))
-            end = time.monotonic() + seconds
+            end, reasons = time.monotonic() + seconds, []
             for turn in range(_FINAL_ROUNDS):
                 for step in range(len(looks)):
                     index = (turn + step) % len(looks)
                     notify(index)
                     samples[index] += looks[index][0]()
+                reasons.append(self._disturbance())
                 if time.monotonic() > end:
                     break
         except (Exception, SystemExit) as error:
             return index, self._failure(error)
-        return [self._timed(Outcome("ok"), each, method) for each, (_, method) in zip(samples, looks, strict=True)]
+        # A median is not moved by a burst that hits few of the rounds.
+        outcome = Outcome("ok", max(reasons) if 3 * sum(map(bool, reasons)) > len(reasons) else "")
+        return [self._timed(outcome, each, method) for each, (_, method) in zip(samples, looks, strict=True)]
+
+    def _disturbance(self) -> str:
+        trouble = self._watch.trouble() if self._on_gpu else ""
+        self._was_disturbed = bool(trouble)
+        return trouble and DISTURBED + trouble
 
     def _case(self, small: bool) -> Case:
         workload = self._job.small_workload if small else None
@@ -263,6 +282,8 @@ class Bench:
             return Outcome("crashed", str(fault).partition("\n")[0], spoiled=True)
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in reason:
             return Outcome("out_of_memory", reason, spoiled=True)
+        if self._on_gpu:
+            cache.check_room(reason)
         if triton_api.is_resource_error(error):
             return Outcome("too_large", reason)
         return Outcome("compile_error" if triton_api.is_compiler_error(error) else "raised", reason)

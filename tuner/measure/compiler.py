@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from tuner.measure import torch_state, triton_api
+from tuner.measure import cache, torch_state, triton_api
 from tuner.measure.cargo import Cargo
 from tuner.measure.fingerprint import fingerprint
 from tuner.measure.job import COMPILING, Arguments, Build, Candidate, Job, Program
@@ -38,6 +38,7 @@ class Compiler:
         self._job = job
         torch_state.adopt(job.torch_state)
         triton_api.compile_for(job.arch)
+        cache.track()
         self._tensors = job.cargo.meta() if job.cargo else []
         self._program: Program = job.program.unpack(self._tensors).resolved()
 
@@ -128,6 +129,8 @@ class _Tally:
         def most(name: str) -> int | None:
             return max((value for each in self.binaries if (value := getattr(each, name)) is not None), default=None)
 
+        if fields.get("status") == "compile_error":
+            cache.check_room(fields["reason"])
         return Build(
             kernels=len(self.binaries),
             programs=self._programs,
@@ -135,6 +138,7 @@ class _Tally:
             smem_bytes=most("smem_bytes"),
             registers=most("registers"),
             spills=most("spills"),
+            cached=tuple(each.cache_key for each in self.binaries if each.cache_key),
             **fields,
         )
 

@@ -24,15 +24,21 @@ from tuner.errors import TunerError
 
 _BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import tuner.measure.forkserver as f; f.serve()"
 _FORK = b"fork"
+_LAUNCHES = 3
+"""A server that is killed from outside is replaced."""
 
 
 class ForkServer:
     """The caller's handle. Creating it returns at once; the first `fork` waits for the imports."""
 
     def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._lock = threading.Lock()
         self._log = capture_file()
+        self._launch()
+
+    def _launch(self) -> None:
+        self._workers: set[int] = set()
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, json.dumps([os.fspath(entry) for entry in sys.path])],
@@ -49,11 +55,23 @@ class ForkServer:
 
     def fork(self, channel: int, log: int) -> int:
         """Start a worker that talks on one descriptor and prints to the other. Gives its process id."""
-        return self._ask(_FORK, [channel, log])
+        with self._lock:
+            for _ in range(_LAUNCHES):
+                if (pid := self._ask(_FORK, [channel, log])) is not None:
+                    self._workers.add(pid)
+                    return pid
+                if self._process.wait() != -signal.SIGKILL or self._log.closed:
+                    break
+                self._socket.close()
+                self._launch()
+        raise TunerError(f"the process that starts workers has ended; its last output was: {captured(self._log)}")
 
     def kill(self, pid: int) -> int:
         """End a worker and all that it started, and wait until it is gone. Gives its exit code."""
-        return self._ask(str(pid).encode())
+        with self._lock:
+            code = self._ask(str(pid).encode()) if pid in self._workers else None
+            self._workers.discard(pid)
+        return -signal.SIGKILL if code is None else code  # Workers die with their server.
 
     def close(self) -> None:
         self._process.terminate()
@@ -61,12 +79,12 @@ class ForkServer:
         self._socket.close()
         self._log.close()
 
-    def _ask(self, request: bytes, descriptors: Sequence[int] = ()) -> int:
-        with self._lock, contextlib.suppress(OSError):
+    def _ask(self, request: bytes, descriptors: Sequence[int] = ()) -> int | None:
+        with contextlib.suppress(OSError):
             socket.send_fds(self._socket, [request], descriptors)
             if reply := self._socket.recv(32):
                 return int(reply)
-        raise TunerError(f"the process that starts workers has ended; its last output was: {captured(self._log)}")
+        return None
 
 
 def capture_file() -> IO[bytes]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 COMPILING = "compiling"
 REFERENCE = "running the reference"
+DISTURBED = "timed while "
+"""Starts the reason of an `ok` outcome whose time may be too long."""
 
 KEPT_EXPECTATIONS = 6
 """How many different results a worker holds to compare with."""
@@ -123,6 +125,13 @@ class Machine:
     torch_version: str
     triton_version: str
     compile_environment: Mapping[str, str]
+    device_id: str = ""
+
+    def conditions(self) -> dict[str, Any]:
+        """What must match for times to be comparable: all but which card it is."""
+        fields = asdict(self) | {"device": None, "processor": self.processor if self.device == "cpu" else None}
+        del fields["device_id"]
+        return fields
 
 
 @dataclass(frozen=True)
@@ -140,6 +149,8 @@ class Build:
     smem_bytes: int | None = None
     registers: int | None = None
     spills: int | None = None
+    cached: tuple[str, ...] = ()
+    """The keys of its entries in the compile cache."""
 
 
 @dataclass(frozen=True)
@@ -157,3 +168,4 @@ class Outcome:
     spoiled: bool = False
     """The worker's state can no longer be trusted."""
     uncapturable: bool = False
+    device_id: str = ""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import platform
 import re
 from dataclasses import replace
@@ -22,15 +24,27 @@ class Probe:
     def close(self) -> None:
         pass
 
+    def count(self) -> int:
+        return torch.cuda.device_count()
+
     def describe(self) -> Machine:
-        gpu, arch, device = "cpu", None, "cpu"
+        gpu, arch, device, device_id = "cpu", None, "cpu", ""
         if self._device != "cpu" and torch.cuda.is_available():
             properties = torch.cuda.get_device_properties(self._device)
             gpu, arch, device = properties.name, arch_of(properties), self._device
+            device_id = hashlib.sha256(str(properties.uuid).encode()).hexdigest()[:8]
         model = re.search(r"model name\s*:\s*(.*)", Path("/proc/cpuinfo").read_text())
         processor = model[1] if model else platform.machine()
         versions = str(torch.__version__), triton_api.version()
-        return Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment())
+        return Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment(), device_id)
+
+
+def wake(device: str) -> None:
+    """Make a CUDA context, and load the kernels that every workload starts with."""
+    with contextlib.suppress(Exception):  # The worker's first call meets the same error, and can report it.
+        torch.cuda.set_device(device)
+        triton_api.start_driver()
+        torch.rand(1, device=device).neg().abs().max().isfinite().item()
 
 
 def arch_of(properties: Any) -> Arch:

@@ -34,6 +34,11 @@ def local_modules() -> dict[str, ModuleType]:
     }
 
 
+def local_folders() -> list[str]:
+    """The entries of `sys.path` that hold the user's own code."""
+    return [entry for entry in map(str, sys.path) if not f"{entry}/".startswith(_install_folders())]
+
+
 @functools.cache
 def _install_folders() -> tuple[str, ...]:
     folders = {sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import queue
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+from tuner.measure import quota
 from tuner.measure.forkserver import ForkServer
 from tuner.measure.worker import Setting, Worker
 
@@ -18,26 +19,34 @@ IDLE_S = 60.0
 
 
 class Pool:
-    """The compile workers, and the workers that run configs on the GPU and on the CPU."""
+    """The compile workers, and those that run configs on the GPUs and on the CPU. Each starts at its first call."""
 
     def __init__(self, server: ForkServer, setting: Setting) -> None:
-        cores = len(os.sched_getaffinity(0))
-        self.setting = setting
-        self.compilers = [Worker(server, "compiler", setting) for _ in range(cores - 1 if cores > 4 else cores)]
+        self._server, self.setting = server, setting
         self.gpu = Worker(server, "gpu", setting)
         self.cpu = Worker(server, "cpu", setting)
-        self.workers = [*self.compilers, self.gpu, self.cpu]
-        self._free: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for worker in self.compilers:
-            self._free.put(worker)
+        self._compilers: list[Worker] = []
+        self._runners: dict[int, Worker] = {}
 
-    @contextlib.contextmanager
-    def compiler(self) -> Iterator[Worker]:
-        worker = self._free.get()
-        try:
-            yield worker
-        finally:
-            self._free.put(worker)
+    @property
+    def workers(self) -> list[Worker]:
+        return [*self._compilers, self.gpu, self.cpu, *self._runners.values()]
+
+    def compilers(self, *, gpus: int = 1, at_least: int = 1) -> list[Worker]:
+        count = max(quota.compile_workers(gpus), at_least)
+        self._compilers += [Worker(self._server, "compiler", self.setting) for _ in range(len(self._compilers), count)]
+        return self._compilers[:count]
+
+    def runner_on(self, index: int) -> Worker:
+        """A worker that sees just this one of the caller's GPUs, so that no code of the user's can reach another."""
+        if index not in self._runners:
+            environ = dict(self.setting.environ)
+            # ROCm reads HIP's variable in preference to CUDA's.
+            name = "HIP_VISIBLE_DEVICES" if environ.get("HIP_VISIBLE_DEVICES") else "CUDA_VISIBLE_DEVICES"
+            chosen = environ[name].split(",")[index].strip() if name in environ else str(index)
+            environ |= {name: chosen, "CUDA_VISIBLE_DEVICES": chosen}
+            self._runners[index] = Worker(self._server, "gpu", replace(self.setting, environ=environ))
+        return self._runners[index]
 
 
 class _Warm:

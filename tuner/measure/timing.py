@@ -82,6 +82,7 @@ class Stopwatch:
         self.l2_bytes: int = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         self._evictor = torch.empty(self.l2_bytes // 2, dtype=torch.int32, device="cuda")
         self._rested_at = 0.0
+        self._control_events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
         # Graphs share one memory pool, which lasts as long as any of them does.
         self._pool = torch.cuda.graph_pool_handle()
         self._keeper = self._capture(lambda: self._evictor[:1].zero_())
@@ -110,6 +111,21 @@ class Stopwatch:
                 return lambda: samples
         calls = max(1, min(round(_GRAPH_US / estimate_us), subject.sets if subject.in_place else MAX_CALLS))
         return look if look is not None and calls == 1 else self._graph_of(subject, calls)
+
+    def read_control(self) -> tuple[float, float]:
+        """Runs a fixed kernel on an idle stream. Gives the microseconds that it waited for the GPU, and that it ran."""
+        start, end = self._control_events
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        self._evictor.zero_()
+        start.record()
+        self._evictor.zero_()
+        self._evictor.zero_()
+        end.record()
+        end.synchronize()
+        whole_us = (time.perf_counter() - began) * 1e6
+        ran_us = start.elapsed_time(end) * 1e3
+        return whole_us - 1.5 * ran_us, ran_us
 
     def _graph_of(self, subject: Subject, calls: int) -> Look:
         def record() -> None:

@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
@@ -26,12 +26,20 @@ from tuner.measure.forkserver import ForkServer, capture_file, captured
 from tuner.measure.origins import local_modules
 
 Role = Literal["compiler", "gpu", "cpu"]
-How = Literal["died", "timeout", "cancelled", "gave_up"]
+How = Literal["died", "timeout", "cancelled", "gave_up", "node_lost"]
 GiveUp = Callable[[Any, float], bool]
 
 SETUP_TIMEOUT_S = 1800.0
 """For what is no config's doing: importing the user's modules, making inputs, running the reference."""
 
+ATTEMPTS = 3
+"""A call whose worker is killed from outside is made again: only if that keeps happening is it the config's doing."""
+
+SPARES = 2
+
+_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
+_MOST_CALLS = {"compiler": 250, "gpu": 1000, "cpu": 1000}
+"""Triton keeps every kernel that it has compiled or loaded, so a worker is replaced after this many calls."""
 _POLL_S = 0.05
 _timeline = logging.getLogger("tuner.timeline")
 _PR_SET_PDEATHSIG = 1
@@ -47,6 +55,8 @@ class Lost(Exception):
     """What it last passed to `notify`."""
     in_setup: bool = False
     detail: str = ""
+    was_killed: bool = False
+    """By someone else, such as the kernel when memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +75,17 @@ class Setting:
 class Worker:
     """The caller's handle. The process starts at the first call, and again after each loss."""
 
+    node = ""
+    is_gone = False
+
     def __init__(self, server: ForkServer, role: Role, setting: Setting) -> None:
         self._server, self._role, self._setting = server, role, setting
         self.turn = threading.RLock()
         self._log = capture_file()
         self._socket: socket.socket | None = None
         self._channel: Connection | None = None
-        self._pid = 0
+        self._pid = self._calls = 0
+        self._spares: list[tuple[int, socket.socket]] = []
         self._subject: tuple[str, Any] | None = None
         self._cancelled = False
 
@@ -89,13 +103,32 @@ class Worker:
         `give_up` is asked, now and then, with the stage and its seconds so far.
         """
         with self.turn:
-            if self._channel is None:
-                self._start()
-            if self._subject is not subject:
-                self._subject = None
-                self._exchange(("open", subject), SETUP_TIMEOUT_S)
-                self._subject = subject
-            return self._exchange(("call", (method, args)), timeout, give_up)
+            if self._calls >= _MOST_CALLS[self._role]:
+                self.stop()
+            attempts = ATTEMPTS
+            while True:
+                try:
+                    if self._channel is None:
+                        self._start()
+                    self._calls += 1
+                    if self._subject is not subject:
+                        self._subject = None
+                        self._exchange(("open", subject), SETUP_TIMEOUT_S)
+                        self._subject = subject
+                    return self._exchange(("call", (method, args)), timeout, give_up)
+                except Lost as lost:
+                    attempts -= 1
+                    if not (lost.was_killed and attempts):
+                        raise
+
+    def keep_spare(self, device: str) -> None:
+        """Start this worker's successors now, each with a CUDA context: where one config crashes, others will."""
+        with self.turn:
+            while len(self._spares) < SPARES:
+                self._spares.append(self._fork(device))
+
+    def fetch(self, source: object, keys: Sequence[str]) -> None:
+        """The workers of one machine share their compile cache, so there is nothing to fetch."""
 
     def cancel(self) -> None:
         """From another thread: end the call in flight, and refuse calls until `resume`."""
@@ -113,6 +146,10 @@ class Worker:
         """Drop the object and its memory. A worker that has imported the user's files ends, as those may change."""
         with self.turn, contextlib.suppress(Lost):
             self._subject = None
+            while self._spares:
+                pid, spare = self._spares.pop()
+                spare.close()
+                self._server.kill(pid)
             if self._channel is not None and self._exchange(("release", None), 30.0):
                 self.stop()
 
@@ -124,16 +161,23 @@ class Worker:
             self._channel.close()
             self._socket.close()
             self._channel = self._socket = self._subject = None
+            self._calls = 0
             return self._server.kill(self._pid)
 
     def _start(self) -> None:
         if self._cancelled:
             raise Lost("cancelled", None)
+        self._pid, self._socket = self._spares.pop(0) if self._spares else self._fork(None)
+        self._channel = Connection(os.dup(self._socket.fileno()))
+
+    def _fork(self, device: str | None) -> tuple[int, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
-            self._pid = self._server.fork(theirs.fileno(), self._log.fileno())
-        self._socket, self._channel = ours, Connection(os.dup(ours.fileno()))
-        self._channel.send((self._role, self._setting))
+            pid = self._server.fork(theirs.fileno(), self._log.fileno())
+        # If it is dead already, the first exchange finds that out.
+        with contextlib.suppress(OSError), Connection(os.dup(ours.fileno())) as channel:
+            channel.send((self._role, self._setting, device))
+        return pid, ours
 
     def _exchange(self, request: tuple[str, Any], timeout: float, give_up: GiveUp | None = None) -> Any:
         assert self._channel is not None
@@ -160,7 +204,9 @@ class Worker:
                 stage, in_setup = value
         except (EOFError, OSError):
             code = self.stop()
-            raise Lost("cancelled" if self._cancelled else "died", stage, in_setup, self._death(code)) from None
+            if self._cancelled:
+                raise Lost("cancelled", stage, in_setup) from None
+            raise Lost("died", stage, in_setup, self._death(code), code in _FROM_OUTSIDE) from None
         except KeyboardInterrupt:
             self.stop()  # Its answer would reach the next call.
             raise
@@ -203,8 +249,10 @@ def work(descriptor: int, scratch: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(descriptor, False)
     _caller = Connection(descriptor)
-    role, setting = _caller.recv()
+    role, setting, device = _caller.recv()
     _enter(role, setting, scratch)
+    if device is not None:
+        resolve_name("tuner.measure.machine:wake")(device)
     inherited = set(local_modules())
     held: Any = None
     while True:

@@ -16,15 +16,16 @@ import sys
 import tempfile
 import textwrap
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module, reload
+from pathlib import Path
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import jit
-from triton.runtime.cache import triton_key
+from triton.runtime.cache import FileCacheManager, triton_key
 
 from tuner.measure.origins import is_platform
 from tuner.space.archs import Arch
@@ -123,6 +124,43 @@ def _smem_if_large(module: Any, capability: int, limit: int) -> int:
     native.nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(passes, capability, _PTX_VERSION)
     passes.run(copy, "shared_memory")
     return int(copy.get_int_attr("ttg.shared"))
+
+
+def cache_root() -> Path:
+    return Path(triton.knobs.cache.dir)
+
+
+_open_cache_entry = FileCacheManager.__init__
+_GROUP = "__grp__"
+"""Starts the name of the file that makes an entry valid. It lists the others by their full paths."""
+
+
+def watch_cache(note: Callable[[Path, bool], None]) -> None:
+    """Tell `note` each folder of the disk cache that Triton opens, and whether that created it."""
+
+    def open_entry(self: Any, key: str, override: bool = False, dump: bool = False) -> None:
+        folder = cache_root() / key
+        is_new = not folder.exists()
+        _open_cache_entry(self, key, override=override, dump=dump)
+        if not (override or dump):
+            note(folder, is_new)
+
+    FileCacheManager.__init__ = open_entry
+
+
+def read_cached(key: str) -> dict[str, bytes]:
+    files = (cache_root() / key).glob("[!.]*")
+    return {file.name: file.read_bytes() for file in files if file.is_file()}
+
+
+def write_cached(key: str, files: Mapping[str, bytes]) -> None:
+    """Add what `read_cached` gave on another machine."""
+    groups = [name for name in files if name.startswith(_GROUP)]
+    entry = FileCacheManager(key)
+    if not all(map(entry.has_file, groups)):
+        paths = {name: entry.put(data, name) for name, data in files.items() if name not in groups}
+        for name in groups:
+            entry.put_group(name.removeprefix(_GROUP), paths)
 
 
 def start_driver() -> None:
@@ -227,6 +265,7 @@ class Binary:
     smem_bytes: int
     registers: int | None
     spills: int | None
+    cache_key: str = ""
 
 
 def describe(compiled: Any) -> Binary:
@@ -244,7 +283,8 @@ def describe(compiled: Any) -> Binary:
         registers, spills = _number(r"REG:(\d+)", usage), _number(r"STACK:(\d+)", usage)
     late = ("shared", "num_warps", "num_ctas", "launch_pdl", "launch_cooperative_grid", "ptx_options")
     options = [getattr(metadata, name, None) for name in (*late, "enable_fp_fusion", "maxnreg")]
-    return Binary(hashlib.sha256(f"{options}{code}".encode()).hexdigest(), metadata.shared, registers, spills)
+    key = Path(next(iter(compiled.metadata_group.values()))).parent.name
+    return Binary(hashlib.sha256(f"{options}{code}".encode()).hexdigest(), metadata.shared, registers, spills, key)
 
 
 def _number(pattern: str, text: str) -> int | None:
