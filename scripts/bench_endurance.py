@@ -35,7 +35,7 @@ while time.monotonic() < end:
 
 
 @triton.jit(do_not_specialize=["reach", "turns", "n"])
-def double(x, y, reach, turns, n, SALT: tl.constexpr):
+def double(x, y, reach: tl.int64, turns, n, SALT: tl.constexpr):
     """`reach` can send a store out of bounds and `turns` makes it slow. Each SALT gives another binary."""
     offsets = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     values = tl.load(x + offsets)
@@ -98,9 +98,8 @@ def busy(hog, configs=40):
     frame, seconds = sweep(launch, space, progress=progress)
     usual_us = quiet["time_us"].median()
     flagged = [trial.time_us / usual_us for trial in seen if trial.reason]
-    print(
-        f"quiet: {sum(quiet['reason'] != '')} of {configs} flagged, the slowest {quiet['time_us'].max() / usual_us:.2f}x"
-    )
+    slowest = quiet["time_us"].max() / usual_us
+    print(f"quiet: {sum(quiet['reason'] != '')} of {configs} flagged, the slowest {slowest:.2f}x")
     print(f"busy: {len(flagged)} flagged, the slowest {max(flagged, default=1):.2f}x; {seconds:.1f} s")
     print(f"in the end: {sum(frame['reason'] != '')} flagged, the slowest {frame['time_us'].max() / usual_us:.2f}x")
 
