@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tuner.engine.settings import Gpus, Only, Settings
@@ -75,6 +76,9 @@ def sweep(
     sweeper = Sweeper(op, workloads, settings, arch=arch, out=out, progress=progress)
     try:
         with joined(ray, [op]) as cluster:
+            if cluster is None:
+                warm_up()
+            import_module("tuner.store.frames")  # It is needed at the end, and the workers are not up yet.
             sweeper.run(cluster)
     except KeyboardInterrupt:
         raise Interrupted(to_frame(sweeper.trials)) from None

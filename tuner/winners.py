@@ -12,11 +12,13 @@ from msgspec import Meta
 
 from tuner.errors import TunerError
 from tuner.op import Workload
+from tuner.reading import checked_document, read_at_most
 from tuner.store.files import StrPath
 
 FORMAT = "tile-tuner-winners"
 VERSION = 1
 """Raised only when an older reader would misread a file. Readers skip keys that they do not know."""
+MAX_BYTES = 2**28
 
 KERNEL_DIGEST = "kernel_digest"
 """The option that marks a workload as a launch of one kernel."""
@@ -72,7 +74,7 @@ def dumps(winners: Sequence[Winner]) -> str:
 def read(path: StrPath) -> list[Winner]:
     """The winners in a file, of which there is at least one."""
     try:
-        document = json.loads(Path(path).expanduser().read_bytes())
+        document = checked_document(json.loads(read_at_most(Path(path).expanduser(), MAX_BYTES)), Path(path))
     except OSError as error:
         raise TunerError(f"cannot read {path}: {error.strerror}; name a file of winners, or {_REMAKE}") from None
     except (ValueError, RecursionError) as error:

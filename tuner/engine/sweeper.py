@@ -109,8 +109,8 @@ class Sweeper:
             stack.enter_context(self._store or contextlib.nullcontext())
             place = cluster or stack.enter_context(lease())
             cargo = stack.enter_context(_shipped(tensors, place)) if isinstance(place, Pool) else None
-            for name in ("frames", "sealing"):  # They are needed at the end, and the workers are not up yet.
-                import_module(f"tuner.store.{name}")
+            if self._store:
+                import_module("tuner.store.sealing")  # It is needed at the end, and the workers are not up yet.
             _ = self._stored_by_place
             templates, plans = {}, {}
             for crew in self._crews(place, tensors):

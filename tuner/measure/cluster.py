@@ -73,37 +73,36 @@ class Cluster:
             raise TunerError(f"no node of the cluster at {self._address} is left to work on")
         return alive
 
-    def stored(self, subject: tuple[str, Any]) -> Any:
-        """A reference to the subject in Ray's object store."""
+    def stored(self, subject: tuple[str, Any]) -> list[Any]:
+        """References to the subject and to the user's files, in Ray's object store."""
         with self._turn:
             entry = self._subjects.pop(id(subject), None) or (subject, ray.put(subject))
             self._subjects[id(subject)] = entry
             if len(self._subjects) > _KEPT_SUBJECTS:
                 del self._subjects[next(iter(self._subjects))]
-        return entry[1]
+        return [entry[1], self._stored_sources]
 
     def _connect(self) -> None:
-        if ray.is_initialized():
-            return
         try:
             if self._address != "auto":
                 _knock(self._address)
-            ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+            if not ray.is_initialized():
+                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+                self._is_ours = True
         except (OSError, ValueError, RuntimeError, RayError) as error:
             raise TunerError(
                 f"cannot join a Ray cluster at {self._address!r}: {str(error).strip().partition(chr(10))[0]}. Give "
                 "HOST:PORT as `ray start --head` prints it, or auto on a machine of the cluster."
             ) from None
-        self._is_ours = True
 
     def _start(self) -> None:
+        self._stored_sources = ray.put(self._sources)
         nodes = [node for node in ray.nodes() if node["Alive"]]
         has_gpus = any(node["Resources"].get("GPU", 0) >= 1 for node in nodes)
-        self._stored_sources = sources = [ray.put(self._sources)]  # An actor that restarts needs them again.
         for node in nodes:
             resources = node["Resources"]
             count = int(resources.get("GPU", 0)) if has_gpus else int(resources.get("CPU", 0) > 0)
-            self._sites += [Site(self, node, number, count, has_gpus, sources) for number in range(count)]
+            self._sites += [Site(self, node, number, count, has_gpus) for number in range(count)]
         if not self._sites:
             raise TunerError(f"no node of the cluster at {self._address} has a GPU or a CPU")
         greetings = {site.actor.greet.remote(): site for site in self._sites}
@@ -127,14 +126,14 @@ def _knock(address: str) -> None:
 class Site:
     """One actor, with one GPU and its share of the node's cores. Ray restarts it for as long as the node lives."""
 
-    def __init__(self, cluster: Cluster, node: Any, number: int, among: int, has_gpu: bool, sources: Any) -> None:
+    def __init__(self, cluster: Cluster, node: Any, number: int, among: int, has_gpu: bool) -> None:
         self.cluster, self.node, self.name = cluster, node["NodeID"], f"{node['NodeID'][:6]}-{number}"
         self.is_gone = False
         self._host, self._cores, self._among = node["NodeManagerAddress"], node["Resources"].get("CPU", 0), among
         self.actor: Any = (
             _host_class()
             .options(num_gpus=int(has_gpu), scheduling_strategy=NodeAffinitySchedulingStrategy(self.node, soft=False))
-            .remote(sources)
+            .remote()
         )
         self.gpu, self.cpu = RemoteWorker(self, ("gpu", 0)), RemoteWorker(self, ("cpu", 0))
         self.compilers: list[RemoteWorker] = []
@@ -211,7 +210,7 @@ class RemoteWorker:
         try:
             if self._cancelled:
                 raise Lost("cancelled", None)
-            stored = [site.cluster.stored(subject)]
+            stored = site.cluster.stored(subject)
             result, error = site.get(
                 site.actor.call.remote(self._slot, ticket, stored, (method, *args), timeout, give_up)
             )

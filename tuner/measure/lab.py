@@ -135,7 +135,9 @@ class Lab:
                 "race", finalists, reference, eager, seconds, needs=needs, device_id=device_id
             )
         except Lost as lost:
-            if lost.how == "node_lost":  # No finalist is known to be at fault, and each has passed before.
+            if (
+                lost.how == "node_lost" or lost.was_killed
+            ):  # No finalist is known to be at fault, and each has passed before.
                 return []
             return lost.stage if isinstance(lost.stage, int) else 0, self._failure(lost, reference)
         return result

@@ -29,14 +29,10 @@ _KEPT_SUBJECTS = 64
 class Host:
     """Ray calls its methods on many threads. It holds nothing that its restart would lose."""
 
-    def __init__(self, sources: Sequence[Any]) -> None:
-        """`sources` holds a reference to the user's files."""
+    def __init__(self) -> None:
         self._server = ForkServer()
         self._folder = tempfile.TemporaryDirectory(prefix="tuner-sources-")
-        for name, source in ray.get(sources[0]).items():
-            file = Path(self._folder.name, name)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(source)
+        self._has_sources = False
         setting = Setting.current()
         self._setting = replace(setting, path=(self._folder.name, *setting.path))
         self._turn = threading.Lock()
@@ -54,13 +50,14 @@ class Host:
         self,
         slot: Slot,
         ticket: Ticket,
-        subject: Sequence[Any],
+        stored: Sequence[Any],
         request: tuple[Any, ...],
         timeout: float,
         give_up: GiveUp | None,
     ) -> tuple[Any, Exception | None]:
-        """`subject` holds a reference, so that a workload travels to a node once."""
-        worker, held = self._worker(slot), self._subject(subject[0])
+        """`stored` holds references to the subject and the user's files, so that each travels to a node once."""
+        self._unpack(stored[1])
+        worker, held = self._worker(slot), self._subject(stored[0])
         try:
             with self._turn:
                 worker.resume()
@@ -94,6 +91,15 @@ class Host:
     def close(self) -> None:
         self._server.close()
         self._folder.cleanup()
+
+    def _unpack(self, sources: Any) -> None:
+        with self._turn:
+            files: dict[str, bytes] = {} if self._has_sources else ray.get(sources)
+            for name, source in files.items():
+                file = Path(self._folder.name, name)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(source)
+            self._has_sources = True
 
     def _worker(self, slot: Slot) -> Worker:
         with self._turn:

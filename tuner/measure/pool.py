@@ -67,6 +67,7 @@ def warm_up() -> ForkServer:
         if _warm.server is None or not _warm.server.alive:
             shut_down()
             _warm.server = ForkServer()
+            _start_timer()
         return _warm.server
 
 
@@ -82,8 +83,6 @@ def shut_down() -> None:
 def lease() -> Iterator[Pool]:
     """The pool, for one sweep at a time: two would disturb each other's timings."""
     with _warm.turn:
-        if _warm.timer is not None:
-            _warm.timer.cancel()
         server, setting = warm_up(), Setting.current()
         if _warm.pool is not None and _warm.pool.setting != setting:
             for worker in _warm.pool.workers:
@@ -97,9 +96,16 @@ def lease() -> Iterator[Pool]:
         except BaseException:
             shut_down()
             raise
-        _warm.timer = threading.Timer(IDLE_S, _end_if_idle)
-        _warm.timer.daemon = True
-        _warm.timer.start()
+        _start_timer()
+
+
+def _start_timer() -> None:
+    """One that runs out during a sweep waits for the sweep's end, and by then has been replaced."""
+    if _warm.timer is not None:
+        _warm.timer.cancel()
+    _warm.timer = threading.Timer(IDLE_S, _end_if_idle)
+    _warm.timer.daemon = True
+    _warm.timer.start()
 
 
 def _end_if_idle() -> None:

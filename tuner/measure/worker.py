@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -33,7 +34,7 @@ SETUP_TIMEOUT_S = 1800.0
 """For what is no config's doing: importing the user's modules, making inputs, running the reference."""
 
 ATTEMPTS = 3
-"""A call whose worker is killed from outside is made again: only if that keeps happening is it the config's doing."""
+"""A call whose worker is killed from outside is made again, until that has happened this often at one stage."""
 
 SPARES = 2
 
@@ -87,7 +88,7 @@ class Worker:
         self._pid = self._calls = 0
         self._spares: list[tuple[int, socket.socket]] = []
         self._subject: tuple[str, Any] | None = None
-        self._cancelled = False
+        self._cancelled = self._hung_up = False
 
     def call(
         self,
@@ -103,9 +104,9 @@ class Worker:
         `give_up` is asked, now and then, with the stage and its seconds so far.
         """
         with self.turn:
-            if self._calls >= _MOST_CALLS[self._role]:
+            if self._hung_up or self._calls >= _MOST_CALLS[self._role]:
                 self.stop()
-            attempts = ATTEMPTS
+            kills = Counter[Any]()
             while True:
                 try:
                     if self._channel is None:
@@ -117,8 +118,8 @@ class Worker:
                         self._subject = subject
                     return self._exchange(("call", (method, args)), timeout, give_up)
                 except Lost as lost:
-                    attempts -= 1
-                    if not (lost.was_killed and attempts):
+                    kills[lost.stage] += 1
+                    if not lost.was_killed or kills[lost.stage] == ATTEMPTS:
                         raise
 
     def keep_spare(self, device: str) -> None:
@@ -136,6 +137,7 @@ class Worker:
         if self.turn.acquire(blocking=False):
             self.turn.release()
         elif (ours := self._socket) is not None:
+            self._hung_up = True  # The call may have its result already, and leave this for the next to find.
             with contextlib.suppress(OSError):
                 ours.shutdown(socket.SHUT_RDWR)
 
@@ -156,6 +158,7 @@ class Worker:
     def stop(self) -> int:
         """End the process, and wait until it and its work on the GPU are gone."""
         with self.turn:
+            self._hung_up = False
             if self._channel is None or self._socket is None:
                 return 0
             self._channel.close()

@@ -8,7 +8,8 @@ earlier ones let through, and the count after each is a by-product. Only before 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -28,6 +29,8 @@ MAX_TRIED = 2_000_000_000
 """Combinations in one join."""
 MAX_CALLS = 10_000_000
 """Of one function."""
+MAX_SECONDS = 300.0
+"""Of a core, for one join. Strings and huge integers are a hundred times slower than other values."""
 
 _LARGE_JOIN = 1 << 22
 _PIECE = 1 << 17  # an int64 temporary of this size stays in L2
@@ -123,7 +126,7 @@ class _Enumeration:
         examples: dict[Clause, Mapping[str, Value]] = {}
         undecided: set[Clause] = set()
 
-        for piece in pieces(tables, _PIECE):
+        for piece in _paced(tables, lead, packing):
             keys = join(piece, packing)
             for index, clause in enumerate(batch):
                 holds, raised = judges[index](piece)
@@ -202,7 +205,7 @@ class _Enumeration:
             return flat
 
         verdicts = np.empty(calls, np.int8)
-        for piece in pieces(distinct, _PIECE):
+        for piece in _paced(distinct, clause, Packing.of(varying, self.parameters)):
             verdicts[index(piece).ravel()] = list(map(verdict, itertools.product(*map(self._rows, piece))))
 
         def judge(piece: Sequence[Table]) -> tuple[Mask, Mask | None]:
@@ -227,6 +230,17 @@ class _Enumeration:
         except Exception as error:
             raise unguarded(clause, values, error) from error
         raise TunerError(f"rule {clause.rule!r} raised once and then did not; it must depend on its arguments alone")
+
+
+def _paced(tables: Sequence[Table], clause: Clause, packing: Packing) -> Iterator[Sequence[Table]]:
+    """The pieces of a join, which is refused as soon as its pace shows that it would pass the time limit."""
+    start, done, whole = time.thread_time(), 0, combinations(tables)
+    for piece in pieces(tables, _PIECE):
+        if done and (spent := time.thread_time() - start) > 1 and (needed := spent * whole / done) > MAX_SECONDS:
+            problem = f"would take about {needed:,.0f} s to evaluate, past the limit of {MAX_SECONDS:g} s"
+            raise _too_large(clause, problem, packing)
+        yield piece
+        done += combinations(piece)
 
 
 def _select(keys: Array, where: Mask) -> Array:

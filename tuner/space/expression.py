@@ -11,7 +11,7 @@ from typing import Any
 
 from tuner.errors import TunerError
 from tuner.space.operations import COMPARISONS, OPERATIONS
-from tuner.space.values import suggest
+from tuner.space.values import plain, suggest
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
@@ -98,7 +98,7 @@ def to_node(syntax: ast.expr, known: Collection[str], place: str) -> Node:
 
     match syntax:
         case ast.Constant(value=int() | float() | str() as value):
-            return _node("literal", (), value, syntax)
+            return _node("literal", (), plain(value, place), syntax)
         case ast.Name(id=name):
             if name not in known:
                 fix = f"write {name.title()}" if name in ("true", "false") else suggest(name, known)

@@ -4,14 +4,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-MAX_BITS = 4096
-"""The largest integer that `*`, `**` and `<<` may make; also the most characters in a repeated string."""
+from tuner.reading import MAX_BITS
 
 FAILURES = (ArithmeticError, TypeError, ValueError)
 """What an operation raises for operands that it cannot take."""
 
 
 def _within_limit(bits: int) -> None:
+    """For the integers that `*`, `**` and `<<` make, and for the characters of a repeated string."""
     if bits > MAX_BITS:
         raise OverflowError(f"a result passes the limit of {MAX_BITS} bits or characters")
 

@@ -7,6 +7,7 @@ import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NoReturn, TypeAlias
 
 from tuner.errors import TunerError
@@ -15,6 +16,10 @@ from tuner.space.values import Value, spell, suggest
 
 Rule: TypeAlias = str | Callable[..., object]
 Rules: TypeAlias = Mapping[str, Rule] | Iterable[Rule]
+
+
+MAX_CONDITIONS = 2_000
+"""In all the rules of a space. Each side of a top-level `and` is one."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +106,8 @@ def named_rules(rules: Rules | Rule, earlier: Mapping[str, Rule]) -> dict[str, R
             if not isinstance(name, str):
                 raise TunerError(f"rules: {name!r} is not a name; use a string")
         return named | dict(rules)
-    for rule in rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]:
+    listed = rules if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
+    for rule in islice(listed, MAX_CONDITIONS + 1):
         name = stem = rule if isinstance(rule, str) else getattr(rule, "__name__", type(rule).__name__)
         copies = 1
         while name in named:

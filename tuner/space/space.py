@@ -21,7 +21,17 @@ from tuner.errors import TunerError
 from tuner.space.columns import Array
 from tuner.space.enumeration import Members, count_members, find_members
 from tuner.space.order import ProductOrder, build_frame
-from tuner.space.rules import Rejection, Rule, Rules, failure, named_rules, to_clauses, unguarded
+from tuner.space.rules import (
+    MAX_CONDITIONS,
+    Clause,
+    Rejection,
+    Rule,
+    Rules,
+    failure,
+    named_rules,
+    to_clauses,
+    unguarded,
+)
 from tuner.space.values import Config, Parameters, Value, checked_constants, checked_parameters, plain, typed
 
 if TYPE_CHECKING:
@@ -52,11 +62,13 @@ class Space:
         for name in self._parameters.keys() & self._constants.keys():
             raise TunerError(f"{name!r} is both a parameter and a constant; rename one")
         self._rules = named_rules(() if rules is None else rules, {})
-        self._clauses = [
-            clause
-            for name, rule in self._rules.items()
-            for clause in to_clauses(name, rule, self._parameters, self._constants)
-        ]
+        self._clauses: list[Clause] = []
+        for name, rule in self._rules.items():
+            self._clauses += to_clauses(name, rule, self._parameters, self._constants)
+            if len(self._clauses) > MAX_CONDITIONS:
+                raise TunerError(
+                    f"the rules hold more than {MAX_CONDITIONS:,} conditions; merge some, as with `in [...]`"
+                )
 
     @property
     def parameters(self) -> Parameters:

@@ -17,7 +17,10 @@ import msgspec
 
 from tuner.errors import TunerError
 from tuner.op import Workload
+from tuner.reading import checked_document, read_at_most, too_deep
 from tuner.space.values import Config, Value, suggest
+
+MAX_BYTES = 2**23
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,8 +130,10 @@ def read_document(path: Path) -> Any:
     """What a `.json` file holds as JSON, or any other as TOML."""
     is_json = path.suffix.lower() == ".json"
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        return json.loads(text) if is_json else tomllib.loads(text)
+        text = re.sub(r"\r\n?", "\n", read_at_most(path, MAX_BYTES).decode("utf-8-sig"))
+        return checked_document(json.loads(text) if is_json else tomllib.loads(text), path)
+    except RecursionError:
+        raise too_deep(path) from None
     except OSError as error:
         raise TunerError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -136,9 +141,11 @@ def read_document(path: Path) -> Any:
     except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
         # The line's repr shows what an editor hides, such as a no-break space.
         number = re.search(r"line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1].strip(" \t") if number else ""
+        line = "".join(text.split("\n")[int(number[1]) - 1 :][:1]).strip(" \t") if number else ""
         quote = f", in {line[:80]!r}" if line else ""
         raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}{quote}") from None
+    except ValueError as error:
+        raise TunerError(f"{path} has a number that cannot be read ({str(error).partition(';')[0]})") from None
 
 
 def parse_sweep_file(document: Mapping[str, Any], place: str) -> SweepFile:

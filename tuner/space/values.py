@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tuner.errors import TunerError
+from tuner.reading import MAX_BITS
 
 Value: TypeAlias = int | float | bool | str
 Config: TypeAlias = dict[str, Value]
@@ -16,6 +17,7 @@ Parameters: TypeAlias = Mapping[str, tuple[Value, ...]]
 
 MAX_VALUES = 1_000_000
 """For one parameter."""
+MAX_PARAMETERS = 500
 
 
 def plain(value: object, place: str) -> Value:
@@ -26,6 +28,8 @@ def plain(value: object, place: str) -> Value:
         raise TunerError(f"{place}: {reprlib.repr(value)} is not an int, float, bool or string")
     if isinstance(value, float) and math.isnan(value):
         raise TunerError(f"{place}: nan equals nothing, not even itself; use another value")
+    if isinstance(value, int) and value.bit_length() > MAX_BITS:
+        raise TunerError(f"{place}: an integer has more than {MAX_BITS:,} bits; use a smaller one")
     return value
 
 
@@ -35,7 +39,10 @@ def typed(value: Value) -> tuple[type, Value]:
 
 
 def checked_parameters(parameters: object) -> dict[str, tuple[Value, ...]]:
-    return {name: _checked_values(name, values) for name, values in _by_name(parameters, "parameters").items()}
+    given = _by_name(parameters, "parameters")
+    if len(given) > MAX_PARAMETERS:
+        raise TunerError(f"there are {len(given):,} parameters, past the limit of {MAX_PARAMETERS}; tune fewer at once")
+    return {name: _checked_values(name, values) for name, values in given.items()}
 
 
 def checked_constants(constants: object) -> dict[str, Value]:

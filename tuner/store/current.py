@@ -107,7 +107,19 @@ def _latest_by(table: pa.Table, key: list[str]) -> pa.Table:
     groups = group_ids(table.select(key).to_pandas(), key)
     ids = group_ids(pd.DataFrame({"group": groups, "config": _config_ids(table, groups)}), ["group", "config"])
     latest = latest_rows(ids, table["recorded_at"].to_numpy())
-    return table if len(latest) == len(table) else table.take(latest)
+    return table if len(latest) == len(table) else table.take(_keeping_times(table, ids, latest))
+
+
+def _keeping_times(table: pa.Table, ids: Indices, latest: Indices) -> Indices:
+    """One machine's `abandoned` or `duplicate` says nothing against another's measurement, so it does not replace it.
+
+    The exception is a time that rests on a majority: being outvoted is recorded in that way.
+    """
+    status = table["status"].cast(pa.string())
+    is_silent = pc.is_in(status, pa.array(["abandoned", "duplicate"])).to_numpy()
+    verdicts = latest_rows(ids, np.where(is_silent, -np.inf, table["recorded_at"].to_numpy()))
+    stands = pc.and_(pc.equal(status, "ok"), pc.not_equal(table["reference"].cast(pa.string()), "majority")).to_numpy()
+    return np.where(is_silent[latest] & stands[verdicts], verdicts, latest)
 
 
 def _config_ids(table: pa.Table, groups: Indices) -> Indices:

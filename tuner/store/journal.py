@@ -14,6 +14,8 @@ from pathlib import Path
 
 import msgspec
 
+from tuner.errors import TunerError
+from tuner.reading import checked_document
 from tuner.records import Funnel, Trial
 from tuner.store import files
 from tuner.store.columns import plain
@@ -94,19 +96,26 @@ def read(path: Path) -> Contents:
     return parse(path, data[: data.rfind(b"\n") + 1] if live else data)
 
 
+def _fits_a_table(trial: Trial) -> bool:
+    return all(abs(value) < 2**63 for value in vars(trial).values() if isinstance(value, int))
+
+
 def parse(path: Path, data: bytes) -> Contents:
     """The intact records, with a warning if there is anything else."""
     contents = Contents()
     broken = []
     for number, text in enumerate(data.splitlines(), 1):
         try:
-            line = msgspec.convert(json.loads(text), _Header if number == 1 else _Line)
-        except (ValueError, RecursionError, msgspec.ValidationError):
+            document = json.loads(text.decode())
+            if b"\\u" in text:  # Only an escape can spell half a character.
+                checked_document(document, path)
+            line = msgspec.convert(document, _Header if number == 1 else _Line)
+        except (ValueError, RecursionError, TunerError, msgspec.ValidationError):
             line = None
         match line:
             case _Header(version=version):
                 files.check_version(path, version)
-            case _Line(trial=Trial() as trial):
+            case _Line(trial=Trial() as trial) if _fits_a_table(trial):
                 contents.trials.append(trial)
             case _Line(funnel=Funnel() as funnel):
                 contents.funnels.append(funnel)

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tuner.errors import TunerError
+from tuner.reading import read_at_most
 from tuner.records import Trial
 from tuner.store import current, tables
 from tuner.store.files import StrPath
@@ -114,11 +115,7 @@ def _table(
 
 def _text(path: Path) -> str:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise TunerError(f"{path} holds more than {MAX_BYTES:,} bytes, the most that is imported. Split it.")
-        return data.decode("utf-8-sig")
+        return read_at_most(path, MAX_BYTES, gzipped=path.suffix.lower() == ".gz").decode("utf-8-sig")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise TunerError(f"{path} is not a whole gzip file: {error}. Copy it again, or drop its .gz.") from None
     except OSError as error:

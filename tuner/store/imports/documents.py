@@ -15,6 +15,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from tuner.errors import TunerError
+from tuner.reading import checked_document
 from tuner.records import Status, Trial
 from tuner.store import tables
 from tuner.store.columns import LEADING, to_text
@@ -89,6 +90,8 @@ class _Cache(Struct):
 
 def read(text: str, place: str, unit: str | None) -> pa.Table:
     document = _parse(text, place)
+    if re.search(r"\\u[dD]", text):  # Only such an escape can spell half a character.
+        checked_document(document, place)
     if isinstance(document, dict) and "cache" in document:
         trials = _cache_trials(_checked(document, _Cache, place), place, units.settle("ms", unit, place))
     elif isinstance(document, dict) and "results" in document:
@@ -98,10 +101,7 @@ def read(text: str, place: str, unit: str | None) -> pa.Table:
             f'{place} has neither the "results" of a T4 file nor the "cache" of Kernel Tuner. '
             "Give one of those, or a CSV table."
         )
-    try:
-        return tables.from_trials(list(trials) if document.get("tile_tuner") else _with_whole_numbers(list(trials)))
-    except UnicodeEncodeError as error:
-        raise TunerError(f"{place}: {error.object!r} is not valid Unicode. Correct that name.") from None
+    return tables.from_trials(list(trials) if document.get("tile_tuner") else _with_whole_numbers(list(trials)))
 
 
 def _with_whole_numbers(trials: list[Trial]) -> list[Trial]:
