@@ -65,8 +65,8 @@ def busy_for(monkeypatch):
 
 
 def naps(**options):
-    fn = lambda x, ms: (time.sleep(ms / 1000), 2 * x)[1]  # noqa: E731
-    space = {"ms": [0, *range(20, 27)]}
+    fn = lambda x, ms: x if x.is_meta else (time.sleep(ms / 1000), 2 * x)[1]  # noqa: E731
+    space = {"ms": [0, *range(100, 107)]}
     return tuner.tune(fn, space, (torch.ones(2),), reference=lambda x: 2 * x, search="exhaustive", **options)
 
 

@@ -156,8 +156,8 @@ def test_all_gpus_are_those_that_there_are(has_gpu, monkeypatch):
 
 def test_an_interrupt_ends_all_workloads_and_keeps_their_trials(cards, tmp_path):
     def interrupt(event):
-        if isinstance(event, Trial) and event.workload == "w1":
-            signal.raise_signal(signal.SIGINT)
+        if isinstance(event, Trial) and event.workload == "w1" and event.config == {"n": 0}:
+            os.kill(os.getpid(), signal.SIGINT)
 
     cards("cpu", "cpu")
     op = op_of(lambda x, n: (time.sleep(30 * (n > 0)), 2 * x)[1], {"n": range(50)})

@@ -2,10 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from tuner.engine.ledger import Ledger
-from tuner.measure.job import DISTURBED, Candidate
+from tuner.measure.job import DISTURBED, Candidate, Outcome
 from tuner.measure.lab import Lab
 
 _ALWAYS = 5
@@ -37,25 +38,31 @@ def run_finals(
         # A config that missed the race leads only if the race ran slower than its own look did. It joins the next.
         if not timed or timed[0][0] in raced:
             return
-        finalists = _finalists(ledger, timed, is_mixed)
         seconds = min(_LONGEST_RACE_S, max(_SHORTEST_RACE_S, deadline - time.monotonic()))
         # The leader's device is likely the fastest, on which the finalists also stay ahead of the other configs.
         home = ledger.trials[timed[0][0]].device_id
-        while finalists and isinstance(
-            result := lab.race(finalists, reference, eager=eager, seconds=seconds, device_id=home), tuple
-        ):
-            index, failure = result
-            candidate, _ = finalists.pop(index)
-            if not failure.uncapturable:
-                ledger.amend(candidate, failure)
-        if finalists and isinstance(result, list) and result:
-            raced = [each for each, _ in finalists]
-            for candidate, outcome in reversed(list(zip(raced, result, strict=True))):  # The leader marks the end.
-                ledger.amend(candidate, outcome, finalist=True)
-            if result[0].reason.startswith(DISTURBED) and lab.await_quiet():
-                for candidate in raced:
-                    ledger.amend(candidate, lab.measure(candidate, reference, best_us=ledger.best_us, eager=eager))
-                raced = []
+        finalists = _finalists(ledger, timed, is_mixed)
+        race = partial(lab.race, finalists, reference, eager=eager, seconds=seconds, device_id=home)
+        outcomes = _outcomes(race, finalists, ledger)
+        if outcomes and outcomes[0].reason.startswith(DISTURBED) and lab.await_quiet():
+            outcomes = _outcomes(race, finalists, ledger)
+        raced = [each for each, _ in finalists] if outcomes else []
+        for candidate, outcome in reversed(list(zip(raced, outcomes, strict=True))):  # The leader marks the end.
+            ledger.amend(candidate, outcome, finalist=True)
+
+
+def _outcomes(
+    race: Callable[[], list[Outcome] | tuple[int, Outcome]], finalists: list[tuple[Candidate, float]], ledger: Ledger
+) -> list[Outcome]:
+    """A finalist that fails is recorded and dropped from the list, and the others race again."""
+    while finalists:
+        if isinstance(result := race(), list):
+            return result
+        index, failure = result
+        candidate, _ = finalists.pop(index)
+        if not failure.uncapturable:
+            ledger.amend(candidate, failure)
+    return []
 
 
 def _finalists(

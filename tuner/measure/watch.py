@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-_WAIT_US = 400.0
+_WAIT_US = 600.0
 """An idle GPU starts work within tens of microseconds. A shared one first ends the other process's time slice."""
 _DRIFT, _DRIFT_SLACK_US = 1.25, 20.0
 _READINGS = 5
@@ -62,7 +62,7 @@ class Throttle:
             nvml.nvmlInit()
             device = nvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
             while True:
-                bits = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(device)
+                bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(device)
                 self._cause = next((cause for bit, cause in _THROTTLES.items() if bits & bit), "")
                 time.sleep(_POLL_S)
         self._cause = ""
