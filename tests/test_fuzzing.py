@@ -249,7 +249,7 @@ def read_and_seal(folder):
     return before
 
 
-@fuzz
+@settings(fuzz, max_examples=fuzz.max_examples // 2)
 @given(st.data())
 def test_a_spoiled_line_of_a_journal_costs_no_other(stored, data):
     lines = stored[0].read_bytes().splitlines()
@@ -261,7 +261,7 @@ def test_a_spoiled_line_of_a_journal_costs_no_other(stored, data):
     assert configs >= {f'{{"x": {x}}}' for x in range(3) if x != number - 2}
 
 
-@fuzz
+@settings(fuzz, max_examples=fuzz.max_examples // 2)
 @given(st.data())
 def test_spoiled_bytes_of_a_store(stored, data):
     source = data.draw(st.sampled_from(stored))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ import triton.language as tl
 
 import tuner
 from tuner.cli import main
+from tuner.engine import devices
 from tuner.records import Trial
 from tuner.tuning import joined
 
@@ -148,6 +150,7 @@ def test_a_wrong_choice_of_gpus(cards, options, message):
 
 @pytest.mark.parametrize("has_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_all_gpus_are_those_that_there_are(has_gpu, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if not has_gpu:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     frame = tuner.sweep(op_of(lambda x: 2 * x, {}), workloads(1), gpus="all")
@@ -248,11 +251,11 @@ def test_a_config_that_kills_its_actor_is_recorded_once_and_costs_no_node(cluste
 
     frame = tuner.sweep(op_of(fn, {"n": range(4)}), workloads(1), ray=cluster)
     assert dict(zip(frame["n"], frame["status"], strict=True)) == {0: "ok", 1: "ok", 2: "crashed", 3: "ok"}
-    assert len(cluster.sites()) == 3
+    assert not any(site.is_gone for site in cluster.sites)
 
 
 def test_a_node_removed_midway_costs_no_trial(nodes, cluster, caplog):
-    """Last, as the cluster is left smaller."""
+    """From here on the tests change the cluster."""
     seen = []
 
     def remove_a_node(event):
@@ -265,5 +268,28 @@ def test_a_node_removed_midway_costs_no_trial(nodes, cluster, caplog):
     there = tuner.sweep(op, workloads(3), ray=cluster, progress=remove_a_node)[columns]
     here = tuner.sweep(op, workloads(3))[columns]
     assert sorted(there.to_numpy().tolist()) == sorted(here.to_numpy().tolist())
-    assert len(cluster.sites()) == 2
+    assert sum(site.is_gone for site in cluster.sites) == 1
     assert "its work goes to the others" in caplog.text
+
+
+def test_a_cluster_of_two_models_loses_a_node_with_two_gpus(nodes, script, monkeypatch):
+    """Ray takes a node's word for its number of GPUs, so CPU workers can stand in."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    doomed, _ = (script("loopback_cluster").add_node(nodes, num_gpus=2) for _ in range(2))
+    probe = devices.probe
+
+    def with_a_model(runner, device):
+        site = runner._site
+        return replace(
+            probe(runner, device), gpu="Alpha" if site.node == doomed.node_id or site.name[-1] == "0" else "Beta"
+        )
+
+    def remove_the_node(event):
+        if isinstance(event, Trial) and event.config == {"n": 4} and doomed in nodes.worker_nodes:
+            nodes.remove_node(doomed, allow_graceful=False)
+
+    monkeypatch.setattr(devices, "probe", with_a_model)
+    op = op_of(lambda x, n: (time.sleep(0.005), 2 * x)[1], {"n": range(20)})
+    frame = tuner.sweep(op, workloads(1), search="exhaustive", ray=nodes.address, progress=remove_the_node)
+    assert Counter(zip(frame["gpu"], frame["status"], strict=True)) == {("Alpha", "ok"): 20, ("Beta", "ok"): 20}
+    assert doomed not in nodes.worker_nodes

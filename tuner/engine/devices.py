@@ -18,7 +18,7 @@ from tuner.measure.pool import Pool
 from tuner.space.archs import Arch
 
 if TYPE_CHECKING:
-    from tuner.measure.cluster import Cluster
+    from tuner.measure.cluster import Cluster, Site
 
 _log = logging.getLogger("tuner")
 _ONLY_GPU = "cuda:0"
@@ -54,7 +54,8 @@ def several_gpus(pool: Pool, gpus: Gpus, arch: Arch | None) -> list[Crew]:
                 f"CUDA_VISIBLE_DEVICES if that is set; {fix}"
             )
     runners = [pool.runner_on(index) for index in indices]
-    machines = _probe_all(runners, _ONLY_GPU)
+    with ThreadPoolExecutor(len(runners) or 1) as threads:
+        machines = list(threads.map(lambda runner: probe(runner, _ONLY_GPU), runners))
     usable = [pair for pair in zip(machines, runners, strict=True) if _suits(pair[0], arch)]
     if not usable:
         return [one_device(pool, "cpu", arch)]
@@ -65,26 +66,31 @@ def several_gpus(pool: Pool, gpus: Gpus, arch: Arch | None) -> list[Crew]:
 
 
 def on_cluster(cluster: Cluster, arch: Arch | None) -> list[Crew]:
-    sites = cluster.sites()
-    machines = _probe_all([site.gpu for site in sites], _ONLY_GPU)
-    seats = [
-        _Seat(machine, site.gpu, site.compilers)
-        for machine, site in zip(machines, sites, strict=True)
-        if machine.device != "cpu" and _suits(machine, arch)
-    ]
+    found = _seats_of(cluster.sites, _ONLY_GPU)
+    seats = [seat for seat in found if seat.machine.device != "cpu" and _suits(seat.machine, arch)]
     if not seats:
-        seats = [
-            _Seat(replace(machine, device_id=site.name), site.cpu, site.compilers)
-            for machine, site in zip(_probe_all([site.cpu for site in sites], "cpu"), sites, strict=True)
-        ]
-    elif blind := sum(machine.device == "cpu" for machine in machines):
+        seats = _seats_of(cluster.sites, "cpu")
+    elif blind := sum(seat.machine.device == "cpu" for seat in found):
         _log.warning("torch cannot use %d of the cluster's GPUs, so they are left out.", blind)
     return [_crew(group, [each for seat in group for each in seat.compilers]) for group in _by_model(seats)]
 
 
-def _probe_all(runners: Sequence[Hand], device: str) -> list[Machine]:
-    with ThreadPoolExecutor(len(runners) or 1) as threads:
-        return list(threads.map(lambda runner: probe(runner, device), runners))
+def _seats_of(sites: Sequence[Site], device: str) -> list[_Seat]:
+    """A node that fails here is left out, unless all do."""
+
+    def seat_at(site: Site) -> _Seat:
+        runner = site.cpu if device == "cpu" else site.gpu
+        machine = probe(runner, device)
+        return _Seat(replace(machine, device_id=machine.device_id or site.name), runner, site.compilers)
+
+    with ThreadPoolExecutor(len(sites)) as threads:
+        asked = [threads.submit(seat_at, site) for site in sites if not site.is_gone]
+    errors = [str(error) for each in asked if (error := each.exception())]
+    if len(errors) == len(asked):
+        raise TunerError(f"no node of the cluster is left to work on{': ' + errors[0] if errors else ''}")
+    for message in dict.fromkeys(errors):
+        _log.warning("A worker is left out: %s.", message)
+    return [each.result() for each in asked if not each.exception()]
 
 
 def _suits(machine: Machine, arch: Arch | None) -> bool:

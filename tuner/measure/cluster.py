@@ -44,7 +44,7 @@ class Cluster:
 
     def __init__(self, address: str, ops: Iterable[Op]) -> None:
         self._address, self._sources = address, sources_of(ops)
-        self._sites: list[Site] = []
+        self.sites: list[Site] = []
         self._subjects: dict[int, tuple[object, Any]] = {}
         self._turn = threading.Lock()
         self._is_ours = False
@@ -59,19 +59,14 @@ class Cluster:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if closing := [site.actor.close.remote() for site in self._sites if not site.is_gone]:
+        if closing := [site.actor.close.remote() for site in self.sites if not site.is_gone]:
             ray.wait(closing, num_returns=len(closing), timeout=_CONNECT_S)
-        for site in self._sites:
+        for site in self.sites:
             ray.kill(site.actor)
-        self._sites.clear()
+        self.sites.clear()
         self._subjects.clear()
         if self._is_ours:
             ray.shutdown()
-
-    def sites(self) -> list[Site]:
-        if not (alive := [site for site in self._sites if not site.is_gone]):
-            raise TunerError(f"no node of the cluster at {self._address} is left to work on")
-        return alive
 
     def stored(self, subject: tuple[str, Any]) -> list[Any]:
         """References to the subject and to the user's files, in Ray's object store."""
@@ -102,14 +97,14 @@ class Cluster:
         for node in nodes:
             resources = node["Resources"]
             count = int(resources.get("GPU", 0)) if has_gpus else int(resources.get("CPU", 0) > 0)
-            self._sites += [Site(self, node, number, count, has_gpus) for number in range(count)]
-        if not self._sites:
+            self.sites += [Site(self, node, number, count, has_gpus) for number in range(count)]
+        if not self.sites:
             raise TunerError(f"no node of the cluster at {self._address} has a GPU or a CPU")
-        greetings = {site.actor.greet.remote(): site for site in self._sites}
+        greetings = {site.actor.greet.remote(): site for site in self.sites}
         ray.wait(list(greetings), timeout=_FIRST_SITE_S)
         ray.wait(list(greetings), num_returns=len(greetings), timeout=_OTHER_SITES_S)
         problems = [problem for greeting, site in greetings.items() if (problem := site.admit(greeting))]
-        if len(problems) == len(self._sites):
+        if len(problems) == len(self.sites):
             raise TunerError(f"no node of the cluster at {self._address} can be used: {problems[0]}")
         for problem in dict.fromkeys(problems):
             _log.warning("A worker is left out: %s.", problem)
@@ -128,7 +123,7 @@ class Site:
 
     def __init__(self, cluster: Cluster, node: Any, number: int, among: int, has_gpu: bool) -> None:
         self.cluster, self.node, self.name = cluster, node["NodeID"], f"{node['NodeID'][:6]}-{number}"
-        self.is_gone = False
+        self.is_gone = self.is_in_doubt = False
         self._host, self._cores, self._among = node["NodeManagerAddress"], node["Resources"].get("CPU", 0), among
         self.actor: Any = (
             _host_class()
@@ -161,13 +156,22 @@ class Site:
         except RayError as error:
             if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
                 raise TunerError(f"a worker on {self._host} failed: {error.cause}") from None
-        try:
-            ray.get(self.actor.greet.options(max_task_retries=-1).remote(), timeout=_RESTART_S)
-        except RayError:
-            if not self.is_gone:
-                self._drop()
-                _log.warning("A worker on %s is lost, and its work goes to the others.", self._host)
+        for site in self.cluster.sites:
+            site.is_in_doubt = True
+        self.answers()
         raise Lost("node_lost", None, detail="each node that it was tried on lost its Ray worker")
+
+    def answers(self) -> bool:
+        """Nodes often fail together. So after any loss each is asked, lest a config be blamed for one long dead."""
+        if self.is_in_doubt and not self.is_gone:
+            try:
+                ray.get(self.actor.greet.options(max_task_retries=-1).remote(), timeout=_RESTART_S)
+                self.is_in_doubt = False
+            except RayError:
+                if not self.is_gone:
+                    self._drop()
+                    _log.warning("A worker on %s is lost, and its work goes to the others.", self._host)
+        return not self.is_gone
 
     def _drop(self) -> None:
         self.is_gone = True
@@ -210,6 +214,8 @@ class RemoteWorker:
         try:
             if self._cancelled:
                 raise Lost("cancelled", None)
+            if not site.answers():
+                raise Lost("node_lost", None, in_setup=True, detail="its node has left the cluster")
             stored = site.cluster.stored(subject)
             result, error = site.get(
                 site.actor.call.remote(self._slot, ticket, stored, (method, *args), timeout, give_up)

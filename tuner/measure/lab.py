@@ -248,11 +248,11 @@ def _compiles_too_long(is_too_long: Callable[[float], bool], stage: Any, elapsed
 
 
 def _on_some_node(ask: Callable[[], _T], attempts: int) -> _T:
-    """A lost node's work goes to another."""
-    for _ in range(attempts - 1):
+    """A lost node's work goes to another. Only a node that had begun the work counts as an attempt."""
+    while True:
         try:
             return ask()
         except Lost as lost:
-            if lost.how != "node_lost":
+            attempts -= not lost.in_setup
+            if lost.how != "node_lost" or not attempts:
                 raise
-    return ask()
