@@ -15,6 +15,8 @@ from pathlib import Path
 
 from loopback_cluster import add_node, loopback_cluster
 
+from tuner.store import load, load_funnels
+
 FUNCTIONS = """
 import time, torch
 
@@ -39,6 +41,7 @@ def sweep_file(workloads, configs, wait_s):
 
 
 def seconds_for(nodes, file, trials):
+    """For the whole command, and from when the workers are up to the end of the last finals."""
     with loopback_cluster() as cluster, tempfile.TemporaryDirectory() as out:
         for _ in range(nodes):
             add_node(cluster)
@@ -46,7 +49,8 @@ def seconds_for(nodes, file, trials):
         command = [sys.executable, "-m", "tuner", "sweep", file, "--ray", cluster.address, "--out", out, "--json"]
         summary = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
         assert summary["jobs"][0]["funnel"]["timed"] == trials
-        return time.monotonic() - start
+        whole_s = time.monotonic() - start
+        return whole_s, load(out)["recorded_at"].max() - min(each.recorded_at for each in load_funnels(out))
 
 
 def main():
@@ -60,11 +64,9 @@ def main():
         for workloads in options.workloads:
             configs = options.trials // workloads
             (file := Path(folder, "sweep.toml")).write_text(sweep_file(workloads, configs, options.wait))
-            four, one = (seconds_for(nodes, file, workloads * configs) for nodes in (4, 1))
-            print(
-                f"{workloads} x {configs} configs: one node {one:.1f} s, four {four:.1f} s, {one / four:.2f}x",
-                flush=True,
-            )
+            times = [seconds_for(nodes, file, workloads * configs) for nodes in (4, 1)]
+            for part, four, one in zip(("whole command", "after start-up"), *times, strict=True):
+                print(f"{workloads} x {configs}, {part}: one node {one:.1f} s, four {four:.1f} s, {one / four:.2f}x")
 
 
 if __name__ == "__main__":
