@@ -60,7 +60,7 @@ def busy_for(monkeypatch):
         return spoil(result) if isinstance(result, Outcome) else [spoil(each) for each in result]
 
     monkeypatch.setattr(Lab, "_run", disturbed)
-    monkeypatch.setattr(crew, "QUIET_WAIT_S", 0.5)
+    monkeypatch.setattr(crew, "QUIET_WAIT_S", 1.0)
     return lambda looks: left.__setitem__(0, looks)
 
 

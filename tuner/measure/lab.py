@@ -19,6 +19,7 @@ GAVE_UP = "its compile ran far longer than the others"
 _ASSEMBLER_KILLED = "failed with error code -9"
 _NODES_A_CONFIG_MAY_COST = 2
 _POLL_S = 0.1
+_LOOKS_AFTER_TROUBLE = 3
 
 _log = logging.getLogger("tuner")
 _T = TypeVar("_T")
@@ -144,12 +145,15 @@ class Lab:
 
     def await_quiet(self) -> bool:
         """Whether a device is undisturbed now, or becomes so within the time left for waiting."""
+        needed = 1
         while True:
             try:
-                if not self._run("look_around").reason:
-                    return True
+                # Once it has been seen busy, its clocks need a moment to recover.
+                needed = _LOOKS_AFTER_TROUBLE if self._run("look_around").reason else needed - 1
             except Lost:
                 return False
+            if not needed:
+                return True
             if self._wait_left_s <= 0:
                 self.shift.crew.quiet_wait_s = 0.0
                 return False
