@@ -98,7 +98,9 @@ def test_descriptors_get_their_block_shapes_from_the_hook_of_new_configs_too(dev
     both = torch.randn(64, 64, device=device)
     with tuner.capture(sweep={"negate": {"ROWS": [4, 32]}}) as session:
         halves = [TensorDescriptor.from_tensor(each, [1, 1]) for each in both.chunk(2, 1)]
-        negate[lambda meta: (64 // meta["ROWS"],)](*halves)
+        for _ in range(2):
+            negate[lambda meta: (64 // meta["ROWS"],)](*halves)
+    assert [each.launches for each in session.results] == [2]
     assert [(each.status.replace("compiled", "ok"), each.error) for each in session.results[0].trials] == [
         ("ok", 0)
     ] * 3
@@ -175,6 +177,18 @@ def test_pinned_warps_also_fit_another_seed_but_not_other_constants(no_gpu, winn
     with tuner.apply(path):
         launch(kernel, seed=77, BLOCK=32, num_warps=2), launch(kernel, BLOCK=64, num_warps=2)
     assert [each["num_warps"] for each in launches] == [8, 2]
+
+
+@pytest.mark.parametrize("extra", [{"ir_override": "other.ptx"}, {"n": 1}])
+def test_a_file_cannot_set_what_is_no_constant(no_gpu, winners, spy, extra):
+    path = winners(lambda: launch(triton.jit(scale), BLOCK=32))
+    document = json.loads(path.read_text())
+    document["winners"][0]["config"] |= extra
+    path.write_text(json.dumps(document))
+    launches = spy(kernel := triton.jit(scale))
+    with tuner.apply(path):
+        launch(kernel, BLOCK=32)
+    assert "num_warps" not in launches[0]
 
 
 def test_a_changed_kernel_is_ignored_with_one_warning(no_gpu, winners, spy, caplog):

@@ -27,6 +27,11 @@ def _wraps_tensor(value: Any) -> bool:
     return isinstance(getattr(value, "base", None), torch.Tensor)
 
 
+def _fields(wrapper: Any) -> dict[str, Any]:
+    """A descriptor that is used again has the block shape that the last config's hook left, so that does not count."""
+    return {name: value for name, value in vars(wrapper).items() if name != "block_shape"}
+
+
 def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     """A copy of an argument, or of a dict of them, with something else in the place of each tensor."""
     if isinstance(value, torch.Tensor):
@@ -82,7 +87,7 @@ def _form(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_form, value))
     if _wraps_tensor(value):
-        return tuple(map(_form, vars(value).values()))
+        return tuple(map(_form, _fields(value).values()))
     return spelled(value)
 
 
@@ -129,7 +134,7 @@ def _option(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return list(map(_option, value))
     if _wraps_tensor(value):
-        return {name: _option(each) for name, each in vars(value).items()}
+        return {name: _option(each) for name, each in _fields(value).items()}
     return spelled(value)
 
 

@@ -70,7 +70,10 @@ class _Pins:
             if all(winner.options.get(name) == options[name] for name in ("arguments", "grid_reads")):
                 own = call.own_configs(list(winner.config))
                 is_authors = constants_of(winner.config) in {constants_of(encode(each)) for each in own}
-                pins.append(_Pin(winner, decode(winner.config, own), is_authors))
+                # A file of winners is data: it may not name IR for the compiler to load.
+                settable = {*(own[0].kwargs if call.is_autotuned else ()), *call.constants} - {"ir_override"}
+                if winner.config.keys() <= settable or (is_authors and call.is_autotuned):
+                    pins.append(_Pin(winner, decode(winner.config, own), is_authors))
         return pins
 
 
