@@ -164,9 +164,9 @@ def shrunken(device):
             assert_same(result, resolve_name(op.reference)(*args), 0, label)
 
 
-def many(device, check):
-    for case in range(180 if check == "pooling" else 60):
-        globals()[check](device, case)
+def many(device):
+    for case in range(180):
+        pooling(device, case)
 
 
 if __name__ == "__main__":

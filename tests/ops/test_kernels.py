@@ -18,9 +18,8 @@ def interpret(check, *arguments):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("check", ["pooling"])
-def test_random_workloads_in_the_interpreter(check):
-    interpret("many", check)
+def test_random_workloads_of_every_variant_in_the_interpreter():
+    interpret("many")
 
 
 @pytest.mark.triton

@@ -273,6 +273,12 @@ def test_a_refused_call_does_not_spoil_an_equal_one(device):
     same(pooling.max_pool1d(x, 7), [1, 1, 1])
 
 
+def test_pool_refuses_forward_mode_and_gives_no_zero_derivative():
+    x = torch.ones(1, 1, 4)
+    with pytest.raises(TunerError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda x: pooling.pool(x, "sum", 2), (x,), (x,))
+
+
 def test_an_empty_batch(device):
     x = torch.ones(0, 3, 8, 8, device=device, requires_grad=True)
     assert pooling.max_pool2d(x, 2).shape == (0, 3, 4, 4)

@@ -125,6 +125,10 @@ def pool(
         raise TunerError(f"pool: {reduce_op} picks no element; leave output_index out, or use max or min")
     if divisor_override is not None and not (reduce_op == "avg" and type(divisor_override) is int and divisor_override):
         raise TunerError(f"pool: divisor_override is {divisor_override!r}; only avg takes one, a whole number but 0")
+    if not isinstance(input, torch.Tensor):
+        raise TunerError(f"pool: input is a {type(input).__name__}; pass a tensor")
+    if forward_ad._current_level >= 0:
+        raise TunerError("pool has no forward-mode derivative; use the backward, or a max_pool or avg_pool function")
     axes = checked_axes(input, window, stride, padding, dilation, ceil_mode)
     traits = (reduce_op, bool(count_include_pad), divisor_override, index_format if output_index else None)
     if torch.compiler.is_compiling() or not is_plain(input) or input.is_meta:
