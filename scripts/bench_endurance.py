@@ -4,10 +4,10 @@ python scripts/bench_endurance.py restarts busy memory
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import tuner
@@ -63,7 +63,7 @@ def sweep(fn, space, **options):
     return frame, time.monotonic() - start
 
 
-def restarts(configs=50):
+def restarts(configs=40):
     """Every tenth config is bad: the first of them hangs, and the others make an illegal access."""
 
     def faulty(x, number):
@@ -105,30 +105,30 @@ def busy(hog, configs=40):
 
 
 def memory(trials=5000, binaries=1000, budget=None):
-    """The memory of all the sweep's processes, and the GPU's, as each fifth of the trials ends."""
+    """The memory of the sweep's processes and of the GPU, every 250 trials. They use 1,000 binaries in turn."""
     import pynvml
 
     pynvml.nvmlInit()
-    gpu, me, count, samples = pynvml.nvmlDeviceGetHandleByIndex(0), psutil.Process(), 0, []
+    gpu, me, count, start = pynvml.nvmlDeviceGetHandleByIndex(0), psutil.Process(), 0, time.monotonic()
+
+    def sample(count):
+        sizes = host_bytes([me]), host_bytes(me.children(True)), pynvml.nvmlDeviceGetMemoryInfo(gpu).used
+        print(f"{count:6} {time.monotonic() - start:8.1f}", *(f"{size / 1e6:10.0f}" for size in sizes), flush=True)
 
     def progress(event):
         nonlocal count
-        count += isinstance(event, Trial)
-        if count and count % (trials // 20) == 0 and isinstance(event, Trial):
-            samples.append((count, host_bytes([me]), host_bytes(me.children(True)), used_bytes()))
-
-    def used_bytes():
-        return pynvml.nvmlDeviceGetMemoryInfo(gpu).used
+        if isinstance(event, Trial) and (count := count + 1) % 250 == 200:
+            sampler.submit(sample, count)
 
     def fn(x, number):
-        return launch(x, number, salt=number * binaries // trials, turns=1500 * (number > 0))
+        if number and x.is_cuda:
+            torch.cuda._sleep(420_000)  # A clear loser gets one short look, which keeps the run short.
+        return launch(x, number, salt=number % binaries)
 
-    frame, seconds = sweep(fn, {"number": range(trials)}, progress=progress, budget=budget)
+    print("trials  seconds  caller MB workers MB     GPU MB")
+    with ThreadPoolExecutor(1) as sampler:
+        frame, seconds = sweep(fn, {"number": range(trials)}, progress=progress, budget=budget)
     print(f"{frame['status'].value_counts().to_dict()}, {sum(frame['reason'] != '')} with a reason, in {seconds:.1f} s")
-    print("up to trial  caller MB  workers MB  GPU MB   (medians)")
-    for start in range(0, len(samples), 4):
-        counts, *columns = zip(*samples[start : start + 4], strict=True)
-        print(f"{counts[-1]:11}", *(f"{statistics.median(column) / 1e6:10.0f}" for column in columns))
 
 
 def host_bytes(processes):
