@@ -170,6 +170,25 @@ def test_new_entries_set_off_pruning(tmp_path):
     assert not (tmp_path / "old").exists()
 
 
+def test_a_cache_limit_that_is_no_number(monkeypatch):
+    monkeypatch.setenv("TUNER_CACHE_GB", "5GB")
+    with pytest.raises(tuner.TunerError, match="TUNER_CACHE_GB='5GB': give a number"):
+        tuner.tune(launch, {"BLOCK": [16]}, (torch.ones(16),))
+
+
+@pytest.mark.triton
+def test_an_assembler_that_is_killed_runs_again(tmp_path, monkeypatch):
+    (wrapper := tmp_path / "ptxas").write_text(
+        f'#!/bin/sh\n[ "$1" != --version ] && mkdir {tmp_path}/killed && kill -9 $$\n'
+        f'exec {triton.knobs.nvidia.ptxas.path} "$@"'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(wrapper))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    assert tuner.tune(launch, {"BLOCK": [16]}, (torch.ones(16),))["status"].tolist() == ["compiled"]
+    assert (tmp_path / "killed").exists()
+
+
 @triton.constexpr_function
 def write_to_a_full_disk():
     from pathlib import Path  # Triton refuses a global that it cannot hash.

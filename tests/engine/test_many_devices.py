@@ -116,9 +116,13 @@ def test_a_budget_holds_and_every_workload_gets_a_winner(place):
     assert frame[frame["rank"] == 1]["workload"].nunique() == 4
 
 
-def test_a_slow_card_does_not_pick_the_winner(cards, monkeypatch):
+def test_a_slow_card_does_not_pick_the_winner(cards, monkeypatch, tmp_path):
     def fn(x, ms):
-        time.sleep(ms / 1000 * (1.4 if os.environ["CARD"] == "7" else 1))  # The best config meets this card.
+        """The card that first meets the best config adds 40% to every time."""
+        assert os.environ["CARD"] in ("7", "9")
+        if ms == 100 and not any(tmp_path.iterdir()):
+            (tmp_path / os.environ["CARD"]).touch()
+        time.sleep(ms / 1000 * (1.4 if (tmp_path / os.environ["CARD"]).exists() else 1))
         return 2 * x
 
     cards("cpu", "cpu", "cpu")
@@ -127,7 +131,7 @@ def test_a_slow_card_does_not_pick_the_winner(cards, monkeypatch):
     op = op_of(fn, {"ms": [100, *range(125, 137)]})
     frame = tuner.sweep(op, workloads(1), search="exhaustive", gpus=[1, 2], progress=events.append)
     first = next(each for each in events if isinstance(each, Trial) and each.config == {"ms": 100})
-    assert (first.device_id, first.time_us > 139_000) == ("card1", True)
+    assert first.time_us > 139_000
     assert frame["ms"][0] == 100
     assert set(frame["device_id"]) == {"card1", "card2"}
     assert frame[frame["finalist"]]["device_id"].nunique() == 1

@@ -73,12 +73,17 @@ def prune(root: Path, limit_bytes: float) -> None:
 def check_room(reason: str) -> None:
     """After a failure with this reason: a full disk is no config's fault, so it must not be stored as one."""
     folders = [triton_api.cache_root(), Path(tempfile.gettempdir())]
-    full = [each for each in folders if each.is_dir() and shutil.disk_usage(each).free < _LEAST_FREE_BYTES]
+    full = [each for each in folders if each.is_dir() and _is_full(each)]
     if full or any(os.strerror(code) in reason for code in (errno.ENOSPC, errno.EDQUOT)):
         raise TunerError(
             f"there is no room to compile in {' or '.join(map(str, full or folders))}; free some space, or point "
             "TRITON_CACHE_DIR and TMPDIR elsewhere. The finished trials are stored."
         )
+
+
+def _is_full(folder: Path) -> bool:
+    usage = shutil.disk_usage(folder)
+    return usage.free < min(_LEAST_FREE_BYTES, usage.total)  # Some file systems report no sizes at all.
 
 
 class Depot:
