@@ -206,7 +206,7 @@ def _multiply(x: _Operand, y: _Operand, work: _Work, out: _Result, GROUP: gl.con
     SHAPE: gl.constexpr = [x.value_ring.shape[1], y.value_ring.shape[1]]
     MMA: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, SHAPE[1], 32])
     zeros = gl.zeros(SHAPE, gl.float32, MMA)
-    spare = (zeros,) * work.depth  # The last products' registers. New ones would be zeroed at every step.
+    spare = (zeros,) * work.depth  # Each product overwrites the last. With `zeros`, the widest tile spills.
     stage, phase = 0, 0
     if x.pieces == GROUP + 1:
         _turn("arrive", 0, work.turn_takers)
@@ -242,7 +242,7 @@ def _multiply(x: _Operand, y: _Operand, work: _Work, out: _Result, GROUP: gl.con
                         mbarrier.arrive(work.empty.index(stage))
                     spare += (product,)
                     total = gl.fma(product, scales[block], total)
-                # This keeps LLVM from moving the FMAs below the next MMAs, which would need a third set of registers.
+                # An empty statement that pins the FMAs before the next MMAs. Without it, the widest tile spills.
                 sums += (gl.inline_asm_elementwise("", "=f,0", [total], gl.float32, is_pure=False, pack=1),)
             totals, stage = sums, next_stage
         if work.looks_ahead:
