@@ -100,11 +100,11 @@ def tuned_results(device):
 
 
 def function_results(device):
-    sizes = [(5, 136, 200), (20, 144, 512)]
+    sizes = [(5, 136, 656), (20, 144, 512)]
     for size in sizes if device == "cpu" else [*sizes, (1, 2112, 7168), (700, 3001, 1024)]:
         a, b, sfb, _, *held = args = gemm_inputs(size, device, ue8m0=True)
         expected = reference(*args)
-        for sfa in (*held, held[0].t().contiguous().t(), shifted(held[0])):
+        for sfa in (*held, held[0].t().contiguous().t(), shifted(held[0]), held[2].contiguous()):
             for _ in range(2):  # The second call finds a plan.
                 assert_close(fp8_gemm(a, b, sfa, sfb), expected, 2e-2)
         assert_close(fp8_gemm(shifted(a), b.t().contiguous().t(), held[0], shifted(sfb)), expected, 2e-2)

@@ -35,7 +35,6 @@ def test_results_on_the_cpu():
         ("a", lambda a: a.float(), "a is torch.float32; pass torch.float8_e4m3fn"),
         ("b", lambda b: b.t(), r"b is \(200, 130\); pass \(m, k\) and \(n, k\)"),
         ("sfa", lambda sfa: sfa[:, :1], r"sfa has shape \(5, 1\); for m=5, n=130 and k=200, pass \(5, 2\)"),
-        ("sfa", lambda sfa: sfa.int()[:, :1], "lay it out as packed_ue8m0"),
         ("sfa", lambda sfa: None, "must be tensors, not NoneType"),
         ("sfb", lambda sfb: sfb.to("meta"), "put them on one device"),
         ("sfb", lambda sfb: sfb.requires_grad_(), "no gradient"),
@@ -50,7 +49,15 @@ def test_empty_sizes(operands):
     a, b, sfa, sfb = operands.values()
     assert fp8_gemm(a[:0], b, sfa[:0], sfb).shape == (0, 130)
     assert torch.equal(fp8_gemm(a[:, :0], b[:, :0], sfa[:, :0], sfb[:, :0]), torch.zeros(5, 130, dtype=torch.bfloat16))
+    assert preferred_layout(0, 130, 200) in ("k_major", "mn_major")
     assert fp8_linear(torch.empty(2, 0, 200), b, sfb).shape == (2, 0, 130)
+
+
+def test_autocast_changes_nothing(operands):
+    x, weights = torch.randn(5, 200) * 1e4, (operands["b"], operands["sfb"])
+    with torch.autocast("cpu", dtype=torch.float16):
+        result = fp8_linear(x, *weights)
+    assert result.isfinite().all() and torch.equal(result, fp8_linear(x, *weights))
 
 
 def test_torch_compile_takes_both_whole(operands):

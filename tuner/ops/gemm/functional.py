@@ -12,6 +12,8 @@ from tuner.ops.gemm.activations import layout_of
 from tuner.ops.gemm.choosing import GemmDispatcher
 from tuner.ops.gemm.reference import reference
 from tuner.ops.gemm.workloads import has_fp8_units, scale_blocks
+from tuner.ops.scale_factors.allocation import empty_scales
+from tuner.ops.scale_factors.layouts import MN_MAJOR, PACKED_UE8M0
 from tuner.space.operations import cdiv
 
 _UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32)
@@ -23,7 +25,7 @@ _dispatcher = GemmDispatcher(OP, Path(__file__).with_name("winners.json"), inter
 def fp8_gemm(a: torch.Tensor, b: torch.Tensor, sfa: torch.Tensor, sfb: torch.Tensor) -> torch.Tensor:
     """`(a * sfa) @ (b * sfb).T` in bfloat16, for float8_e4m3fn activations `a` (m, k) and weights `b` (n, k).
 
-    `sfa` has a scale for each 1 x 128 values of `a`: float32 with any strides, or int32 in the layout `packed_ue8m0`.
+    `sfa` has a scale for each 1 x 128 values of `a`: float32, or the int32 words of `packed_ue8m0`, with any strides.
     `sfb` has a float32 scale for each 128 x 128 values of `b`.
     """
     if torch.compiler.is_compiling():
@@ -48,7 +50,8 @@ def preferred_layout(m: int, n: int, k: int, *, ue8m0: bool = False, device: tor
 
     `ue8m0` says that the scales are powers of two. `device` defaults to the current GPU, if there is one.
     """
-    workload = OP.concrete([Workload(f"{m}x{n}x{k}", {"m": m, "n": n, "k": k, "ue8m0": ue8m0})])[0]
+    sizes = {"m": m or 1, "n": n or 1, "k": k or 1}  # An empty product takes any layout.
+    workload = OP.concrete([Workload(f"{m}x{n}x{k}", sizes | {"ue8m0": ue8m0})])[0]
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type != "cuda":
         return "k_major"
@@ -72,17 +75,15 @@ def _multiply(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, 
     (m, k), n = a.shape, b.shape[0]
     if not m * n * k or a.is_meta:
         return torch.zeros((m, n), dtype=torch.bfloat16, device=a.device)
-    given = layout_of(held[0], a) if held else "bf16"
-    if given is None:
-        if not held[0].is_floating_point():
-            raise TunerError(f"sfa is int32 with strides {held[0].stride()}; lay it out as packed_ue8m0, with lay_out")
-        return _multiply(a, b, sfb, ue8m0, held[0].contiguous())
     if not (has_fp8_units(gpu_of(a.device)[1]) if a.is_cuda else triton.knobs.runtime.interpret):
-        return reference(a, b, sfb, ue8m0, *held).to(torch.bfloat16)
+        with torch.autocast(a.device.type, enabled=False):
+            return reference(a, b, sfb, ue8m0, *held).to(torch.bfloat16)
     if not all(map(_is_dense, (a, b, sfb))):
         return _multiply(_dense(a), _dense(b), _dense(sfb), ue8m0, *held)
-    if held and held[0].data_ptr() % _ALIGNMENT:
-        sfa = torch.empty_strided(held[0].shape, held[0].stride(), dtype=held[0].dtype, device=a.device)
+    given = layout_of(held[0], a) if held else "bf16"
+    if held and (given is None or held[0].data_ptr() % _ALIGNMENT):
+        layout = MN_MAJOR if held[0].is_floating_point() else PACKED_UE8M0
+        sfa = empty_scales(layout, (m, scale_blocks(k)), torch.float32, a.device)
         return _multiply(a, b, sfb, ue8m0, sfa.copy_(held[0]))
     ue8m0 = bool(ue8m0) or given == "packed_ue8m0"
     workload = Workload(f"{m}x{n}x{k}", {"m": m, "n": n, "k": k, "given": given, "ue8m0": ue8m0})
