@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import tuner
+from tuner.measure.crew import NodesLost
 from tuner.records import Funnel, Reused, Skipped, Trial
 from tuner.space.archs import get_arch
 
@@ -204,6 +205,15 @@ def test_exit_status(cli, job, script, events, code, words):
     result = cli("sweep", job("add"))
     assert result.code == code
     assert words in result.out
+
+
+def test_a_lost_model_leaves_the_later_jobs_and_the_summary_to_the_others(cli, write, script):
+    script[0].extend([FUNNEL, trial("a", 10.0), NodesLost("every node with A100 has left")])
+    jobs = "".join(f'[[sweeps]]\nname = "{name}"\nfunction = "math:sqrt"\n' for name in "ab")
+    result = cli("sweep", write("two.toml", jobs))
+    assert (result.code, len(script[1])) == (2, 2)
+    assert "2 trials measured now" in result.out
+    assert result.err.endswith("error: every node with A100 has left\n")
 
 
 def test_a_function_is_tuned_on_the_cpu_and_then_reused(job):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -135,6 +136,19 @@ def test_a_slow_card_does_not_pick_the_winner(cards, monkeypatch, tmp_path):
     assert frame["ms"][0] == 100
     assert set(frame["device_id"]) == {"card1", "card2"}
     assert frame[frame["finalist"]]["device_id"].nunique() == 1
+
+
+def test_the_finalists_of_merged_stores_meet_on_one_card_and_only_once(cards, tmp_path):
+    cards("cpu", "cpu")
+    card_1_is_slow = lambda x, ms: (time.sleep(ms / 1000 * (1 + int(os.environ["CARD"]))), 2 * x)[1]  # noqa: E731
+    op = op_of(card_1_is_slow, {"ms": [60, 40]})
+    for card, ms in enumerate([60, 40]):
+        tuner.sweep(op, workloads(1), only={"w0": [("fn", {"ms": ms})]}, gpus=[card], out=tmp_path / str(card))
+    shutil.copytree(tmp_path / "1", tmp_path / "0", dirs_exist_ok=True)
+    assert tuner.load(tmp_path / "0")["ms"].tolist() == [60, 40]
+    first, again = (tuner.sweep(op, workloads(1), gpus=[0], out=tmp_path / "0") for _ in range(2))
+    assert first["ms"].tolist() == [40, 60]
+    assert again["recorded_at"].tolist() == first["recorded_at"].tolist()
 
 
 @pytest.mark.parametrize(

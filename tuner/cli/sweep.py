@@ -64,6 +64,7 @@ def sweep(
     from tuner.cli.known_winners import tell_left_out, winners_for
     from tuner.cli.source import arch_option, read_source
     from tuner.cli.tally import Tally
+    from tuner.measure.crew import NodesLost
     from tuner.search import check_search
     from tuner.space.sweep_file import mistakes_at, seconds
     from tuner.store import Store
@@ -92,13 +93,15 @@ def sweep(
     Store(out)  # It refuses a folder that cannot be written.
 
     by_job = [[Tally(job.op.name, [workload.name for workload in job.workloads], bool(winners))] for job in jobs]
-    interrupted = False
+    interrupted, lost = False, None
     try:
         with tuning.joined(ray, [job.op for job in jobs]) as cluster:
             common = {"arch": arch and target.name, "out": out, "priors": priors, "gpus": chosen, "ray": cluster}
             _run(jobs, listed, by_job, settings, common, started)
     except KeyboardInterrupt:
         interrupted = True
+    except NodesLost as error:
+        lost = error
     else:
         for of_job, only in zip(by_job, listed, strict=True):
             for tally in of_job:
@@ -108,6 +111,8 @@ def sweep(
 
     tallies = [tally for of_job in by_job for tally in of_job]
     show_summary(tallies, out=out, elapsed_s=time.monotonic() - started, interrupted=interrupted, as_json=as_json)
+    if lost is not None:
+        raise lost
     if interrupted:
         raise typer.Exit(EXIT_INTERRUPTED)
     if not any(trial.status in ("ok", "compiled") for tally in tallies for trial in tally.trials()):
@@ -142,7 +147,9 @@ def _run(
     from tuner import tuning
     from tuner.cli.known_winners import winners_of_all
     from tuner.cli.progress import Progress
+    from tuner.measure.crew import NodesLost
 
+    lost = None
     workloads_left = sum(len(job.workloads) for job in jobs)
     for job, only, tallies in zip(jobs, listed, by_job, strict=True):
         share = None
@@ -152,8 +159,13 @@ def _run(
         workloads_left -= len(job.workloads)
         progress = Progress(tallies, started)
         sweep = partial(tuning.sweep, job.op, job.workloads, timeout=settings.timeout, **common)
-        with progress.shown():
-            search: dict[str, Any] = {"search": settings.search, "seed": settings.seed, "trials": settings.trials}
-            sweep(**search, budget=share, only=only, progress=progress)
-            if len(tallies) > 1:  # The comparison says what each model's winner loses on the others.
-                sweep(only=winners_of_all(tallies), progress=progress.of_new_trials)
+        try:
+            with progress.shown():
+                search: dict[str, Any] = {"search": settings.search, "seed": settings.seed, "trials": settings.trials}
+                sweep(**search, budget=share, only=only, progress=progress)
+                if len(tallies) > 1:  # The comparison says what each model's winner loses on the others.
+                    sweep(only=winners_of_all(tallies), progress=progress.of_new_trials)
+        except NodesLost as error:  # Other models may be left for the later jobs.
+            lost = lost or error
+    if lost is not None:
+        raise lost

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tuner.engine.settings import Gpus
 from tuner.errors import TunerError
-from tuner.measure.crew import Crew, Hand
+from tuner.measure.crew import Crew, Hand, NodesLost
 from tuner.measure.job import Machine
 from tuner.measure.lab import ask_about, probe
 from tuner.measure.pool import Pool
@@ -87,7 +87,7 @@ def _seats_of(sites: Sequence[Site], device: str) -> list[_Seat]:
         asked = [threads.submit(seat_at, site) for site in sites if not site.is_gone]
     errors = [str(error) for each in asked if (error := each.exception())]
     if len(errors) == len(asked):
-        raise TunerError(f"no node of the cluster is left to work on{': ' + errors[0] if errors else ''}")
+        raise NodesLost(f"no node of the cluster is left to work on{': ' + errors[0] if errors else ''}")
     for message in dict.fromkeys(errors):
         _log.warning("A worker is left out: %s.", message)
     return [each.result() for each in asked if not each.exception()]

@@ -30,7 +30,9 @@ def run_finals(
     trials = [ledger.trials[each] for each, _ in ledger.timed()]
     devices = {trial.device_id for trial in trials} - {""}
     is_mixed = len(devices) > 1
-    if is_mixed and trials[0].finalist and not any(ledger.trials[each].time_us for each in fresh):
+    # Stores that were copied together each bring finalists of their own.
+    is_decided = is_mixed and trials[0].finalist and len({each.device_id for each in trials if each.finalist}) == 1
+    if is_decided and not any(ledger.trials[each].time_us for each in fresh):
         return
     raced: list[Candidate] = []
     for _ in range(_HEATS + 2 * is_mixed):
@@ -77,6 +79,7 @@ def _finalists(
         ahead[device] += 1
         is_close = place < _ALWAYS or (place < _AT_MOST and time_us < _CLOSE * best_us)
         is_default = candidate.config == ledger.entries[candidate.variant].variant.default
-        if time_us - best_us < _HOPELESS_US and (is_close or leads_its_device or is_default):
+        has_raced = is_mixed and ledger.trials[candidate].finalist  # So that all finalists end on one device.
+        if has_raced or (time_us - best_us < _HOPELESS_US and (is_close or leads_its_device or is_default)):
             finalists.append((candidate, time_us))
     return finalists

@@ -11,7 +11,7 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,17 +23,22 @@ from tuner.measure.origins import local_modules
 if TYPE_CHECKING:
     import torch
 
+Visit = Callable[[object], None]
+
 _registry_turn = threading.Lock()
 """cloudpickle has one list, for all threads, of the modules that travel by value."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, visit: Visit | None) -> None:
         super().__init__(file)
+        self._visit = visit
         self.tensors: dict[int, tuple[int, torch.Tensor]] = {}
         self._tensor_type = getattr(sys.modules.get("torch"), "Tensor", ())
 
     def persistent_id(self, value: Any) -> int | None:
+        if self._visit is not None:
+            self._visit(value)
         if not isinstance(value, self._tensor_type):
             return None
         return self.tensors.setdefault(id(value), (len(self.tensors), value))[0]
@@ -61,15 +66,15 @@ class Parcel:
         return Unpickler(io.BytesIO(self.data)).load()
 
 
-def pack(value: Any) -> tuple[Parcel, list[torch.Tensor]]:
-    """Pickle a value, and list the tensors in it in the order met."""
+def pack(value: Any, visit: Visit | None = None) -> tuple[Parcel, list[torch.Tensor]]:
+    """Pickle a value, and list the tensors in it in the order met. `visit` is shown every object in it."""
     try:
         with _registry_turn, _local_code_by_value():
-            return _dump(value)
+            return _dump(value, visit)
     except Exception:
         # A checkout of a large library holds locks and handles. Its functions can still be imported by name.
         try:
-            return _dump(value)
+            return _dump(value, visit)
         except Exception as error:
             raise TunerError(
                 f"the function or its arguments cannot be sent to a worker process ({error}); "
@@ -77,9 +82,9 @@ def pack(value: Any) -> tuple[Parcel, list[torch.Tensor]]:
             ) from None
 
 
-def _dump(value: Any) -> tuple[Parcel, list[torch.Tensor]]:
+def _dump(value: Any, visit: Visit | None) -> tuple[Parcel, list[torch.Tensor]]:
     file = io.BytesIO()
-    pickler = _Pickler(file)
+    pickler = _Pickler(file, visit)
     pickler.dump(value)
     return Parcel(file.getvalue()), [tensor for _, tensor in pickler.tensors.values()]
 

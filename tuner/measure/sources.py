@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import ast
+import dis
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
+from types import CodeType, FunctionType
 
 from tuner.measure.origins import local_folders
+from tuner.measure.parcel import pack
 from tuner.op import Op
 
 
 def sources_of(ops: Iterable[Op]) -> dict[str, bytes]:
     """By their path below a folder of `sys.path`: the ops' modules and all that those import, unless installed."""
     functions = [each for op in ops for each in (op.inputs, op.reference, *(variant.fn for variant in op.variants))]
-    pending = [
-        each.partition(":")[0] if isinstance(each, str) else getattr(each, "__module__", "") for each in functions
-    ]
-    seen, files = {"", None, "__main__"}, {}
+    pending = [each.partition(":")[0] for each in functions if isinstance(each, str)]
+    pack(functions, lambda value: pending.extend(_modules_of(value)))
+    seen, files = {"", "__main__"}, {}
     while pending:
         if (name := pending.pop()) in seen:
             continue
@@ -31,6 +33,19 @@ def sources_of(ops: Iterable[Op]) -> dict[str, bytes]:
             files[name.replace(".", "/") + ("/__init__.py" if is_package else ".py")] = source
             pending += _imports(source, name if is_package else name.rpartition(".")[0])
     return files
+
+
+def _modules_of(value: object) -> Iterator[str]:
+    """For an object that travels in a pickle. A script's or a notebook's function has no module to read."""
+    if isinstance(value, FunctionType | type):
+        yield value.__module__ or ""
+    elif isinstance(value, CodeType):
+        module = ""
+        for instruction in dis.get_instructions(value):
+            if instruction.opname == "IMPORT_NAME":
+                yield (module := instruction.argval)
+            elif instruction.opname == "IMPORT_FROM":
+                yield f"{module}.{instruction.argval}"
 
 
 def _find(name: str) -> ModuleSpec | None:
