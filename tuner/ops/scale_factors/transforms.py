@@ -63,7 +63,7 @@ def restore(
     layout, shape = get_layout(layout), integers(shape, "shape", least=0)
     _check_rank(shape, "shape")
     lengths = read_ks(ks, layout)
-    k_groups = KGroups.of(lengths, gran_k) if layout.k_grouped else None
+    k_groups = KGroups.of(lengths, *integers([gran_k], "gran_k", least=1)) if layout.k_grouped else None
     if k_groups and k_groups.columns != shape[-1]:
         raise TunerError(f"shape is {shape}, but ks has {k_groups.columns} blocks of {gran_k}; make them agree")
     padded = Transform(layout, k_groups=k_groups).scales(shape)
