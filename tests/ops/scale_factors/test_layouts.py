@@ -71,6 +71,12 @@ def test_no_scales_are_no_error(name, shape, device):
     assert restore(lay_out(torch.ones(shape, device=device), name), name, shape).shape == shape
 
 
+def test_words_that_lost_their_strides_are_laid_out_again(device):
+    words = lay_out(powers_of_two((9, 8), device), "packed_ue8m0")[:5]
+    again = lay_out(words, "packed_ue8m0")
+    assert torch.equal(again, words) and again.stride() == (1, 8)
+
+
 def test_what_lies_right_is_not_copied_unless_tma_could_not_read_it(device):
     line = torch.rand(25, device=device)
     aligned, shifted = (line[start:].as_strided((5, 3), (1, 8)) for start in (0, 1))

@@ -81,6 +81,11 @@ def test_a_value_that_is_not_finite_spoils_its_block_and_no_other(value, layout,
     assert back[1, :128].isnan().all() and not back[0].any() and not back[1, 128:].any()
 
 
+def test_a_lazily_negated_view_keeps_its_sign(device):
+    ones = torch.ones(2, 128, device=device)
+    assert (dequantize(*quantize(torch.complex(ones, ones).conj().imag, ue8m0=True)) == -1).all()
+
+
 def test_no_rows_are_no_error(device):
     q, sf = quantize(torch.ones(0, 256, device=device), layout="mn_major")
     assert (q.shape, sf.shape, dequantize(q, sf, layout="mn_major").shape) == ((0, 256), (0, 2), (0, 256))

@@ -170,6 +170,9 @@ def _checked_words(sf: torch.Tensor) -> torch.Tensor:
         ("not_tma_aligned", column != wanted.stride[-1]),
     ):
         if failed:
-            _refuse(rule, f"the packed words have strides {given.stride}; copy them to strides {wanted.stride}")
+            _refuse(
+                rule,
+                f"the packed words have strides {given.stride}; lay_out(sf, 'packed_ue8m0') gives them {wanted.stride}",
+            )
     exact = given.stride[:-2] == wanted.stride[:-2] and given.stride[-1] == wanted.stride[-1]
     return sf if exact else sf.as_strided(wanted.shape, wanted.stride)

@@ -240,3 +240,8 @@ def quantize(
         row //= GRAN_MN
     sf = sf.to(tl.pointer_type(scale.dtype)) + group * stored_rows * stored_columns
     tl.store(sf + scale_offset(row, stored_column[None, :], band_length, INDEXING), scale, kept & (row < stored_rows))
+
+
+# Triton 3.6 gives a kernel another cache key once a callee that reads globals has been hashed. Doing that here keeps
+# the keys the same in every process, whichever kernel it meets first. The interpreter's functions have no key.
+getattr(_before_padding, "cache_key", None)

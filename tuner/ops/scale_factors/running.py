@@ -61,11 +61,11 @@ _DISPATCHER = Dispatcher(
 
 def run(tensor: torch.Tensor, problem: Transform | Quantization, *ks: torch.Tensor) -> Any:
     """`ks` is the lengths of the K groups, if the problem has any."""
+    if tensor.requires_grad or tensor.is_neg():  # A kernel reads memory, in which a negated view has the wrong sign.
+        tensor = tensor.detach().resolve_neg()
     key: tuple[Any, ...] = (problem, tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % 16)
     for lengths in ks:
         key += (len(lengths), lengths.data_ptr() % 16)
-    if tensor.requires_grad:
-        tensor = tensor.detach()
     plan = _DISPATCHER.get(key)
     if plan is None:
         if not tensor.numel():

@@ -10,7 +10,7 @@ from tuner import Rejection, TunerError
 from tuner.layout.algebra import integers
 from tuner.ops.scale_factors import torch_calls
 from tuner.ops.scale_factors.k_groups import lengths_on, read_ks
-from tuner.ops.scale_factors.layouts import CDNA4_16, CDNA4_32, SWIZZLE_128X4, SfLayout, get_layout
+from tuner.ops.scale_factors.layouts import CDNA4_16, CDNA4_32, MN_MAJOR, SWIZZLE_128X4, SfLayout, get_layout
 from tuner.ops.scale_factors.problems import KGroups, Transform
 from tuner.ops.scale_factors.running import check_tensor, refuse, transformed, untraced
 
@@ -21,12 +21,14 @@ _BYTES = (torch.uint8, torch.float8_e8m0fnu)
 def lay_out(sf: torch.Tensor, layout: SfLayout | str) -> torch.Tensor:
     """A ([groups,] rows, columns) matrix of scales in a layout; the matrix itself if it lies so already.
 
-    A UE8M0 layout takes bytes, or float32 powers of two.
+    A UE8M0 layout takes bytes, or float32 powers of two. packed_ue8m0 also takes its own words, with any strides.
     """
     check_tensor(sf, "sf")
     layout = get_layout(layout)
     if layout.k_grouped:
         raise TunerError(f"{layout.name} needs its groups; call transform_k_grouped_sf_into_required_layout")
+    if layout.in_words and sf.dtype == torch.int32:
+        return _moved(sf, MN_MAJOR)  # Words lie as float32 scales do.
     if sf.dtype != torch.float32 and not (layout.element == "ue8m0" and sf.dtype in _BYTES):
         also = ", uint8 or float8_e8m0fnu" if layout.element == "ue8m0" else ""
         refuse(Rejection("dtype", f"sf is {sf.dtype}; for {layout.name}, pass float32{also}"))
