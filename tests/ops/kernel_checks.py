@@ -133,6 +133,14 @@ def pooling_with_a_tap_past_the_window(device):
             assert_same(result, resolve_name(POOLING.reference)(*args), 0, label)
 
 
+def pooling_backward_with_dilation(device):
+    [gather] = (resolve_name(each.fn) for each in POOLING.variants if each.name == "gather")
+    for stride, dilation in [(1, 2), (2, 2), (2, 3), (3, 2), (4, 6), (6, 4), (5, 9), (7, 512), (3, 50_002)]:
+        options = {"shape": [1, 1, dilation + 40], "window": 2, "stride": stride, "dilation": dilation, "padding": 1}
+        args = resolve_name(POOLING.inputs)(Workload("case", options | {"reduce_op": "sum", "backward": True}), device)
+        assert_same(gather(*args, elements=8, num_warps=8), resolve_name(POOLING.reference)(*args), 1e-3, options)
+
+
 def pooling_in_chunks(device):
     options = {"shape": [3, 3, 255, 257], "window": 3, "stride": 1, "reduce_op": "avg", "layout": "channels_first"}
     args = resolve_name(POOLING.inputs)(Workload("case", options), device)

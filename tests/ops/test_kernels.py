@@ -23,7 +23,7 @@ def test_random_workloads_of_every_variant_in_the_interpreter():
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("check", ["pooling_edges", "pooling_in_chunks", "shrunken"])
+@pytest.mark.parametrize("check", ["pooling_edges", "pooling_in_chunks", "pooling_backward_with_dilation", "shrunken"])
 def test_edge_cases_in_the_interpreter(check):
     interpret(check)
 
@@ -41,7 +41,14 @@ def test_random_pooling_on_the_gpu(checks, case):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "check", ["pooling_edges", "pooling_in_chunks", "pooling_with_a_tap_past_the_window", "pooling_past_int32"]
+    "check",
+    [
+        "pooling_edges",
+        "pooling_in_chunks",
+        "pooling_backward_with_dilation",
+        "pooling_with_a_tap_past_the_window",
+        "pooling_past_int32",
+    ],
 )
 def test_edge_cases_on_the_gpu(checks, check):
     checks[check]("cuda")

@@ -6,11 +6,13 @@ from itertools import accumulate
 import pytest
 import torch
 
+import tuner
 from tuner import Workload
 from tuner.applying import dispatch
 from tuner.ops.pooling import OP, layers
 from tuner.ops.pooling.patches import schedule
 from tuner.space.archs import ARCHS
+from tuner.winners import Winner, dumps
 
 STEM = {"shape": [64, 64, 112, 112], "window": 3, "stride": 2, "padding": 1}
 FIRST = {"layout": "channels_first"}
@@ -36,7 +38,17 @@ def test_every_layer_gets_a_kernel_and_no_backward_is_torchs(choose):
             "layout": rng.choice(["channels_last", "channels_first"]),
             "backward": rng.random() < 0.5,
         }
-        assert choose(options).variant != "aten", options
+        assert "aten" not in choose(options).variant, options
+
+
+def test_torch_is_taken_where_it_wins_but_never_for_the_backward(choose, tmp_path):
+    workloads = OP.concrete([Workload("forward", STEM), Workload("backward", STEM | {"backward": True})])
+    gpu, arch = dispatch.gpu_of(None)
+    place = {"op": "pooling", "variant": "aten", "gpu": gpu, "arch": arch.name, "config": {}, "time_us": 1.0}
+    path = tmp_path / "best.json"
+    path.write_text(dumps([Winner(workload=each.name, options=each.options, **place) for each in workloads]))
+    with tuner.apply(path):
+        assert ["aten" in choose(each.options).variant for each in workloads] == [True, False]
 
 
 def test_distance_puts_another_batch_nearer_than_another_window_and_keeps_layouts_apart():

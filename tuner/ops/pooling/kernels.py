@@ -209,6 +209,11 @@ def pool_plain(
     _pool(x, y, indices, rows, tl.arange(0, BLOCK[1]), batch, SAMPLE, POOL, UNROLL)
 
 
+@triton.constexpr_function
+def _inverse(number: int, modulus: int) -> int:
+    return pow(number, -1, modulus)
+
+
 @triton.jit
 def _last_reader(position: tl.tensor, LEVEL: tl.constexpr, POOL: tl.constexpr) -> tl.tensor:
     """The last output whose taps line up with a position, if that is not before its first. Else a negative number."""
@@ -218,10 +223,14 @@ def _last_reader(position: tl.tensor, LEVEL: tl.constexpr, POOL: tl.constexpr) -
         nearest = position * 0
     last = nearest
     if AXIS.dilation > 1:
-        last = position * 0 - 1
-        for back in range(AXIS.reader_step):
-            lines_up = (position + AXIS.pad_left - (nearest - back) * AXIS.stride) % AXIS.dilation == 0
-            last = tl.where(lines_up, nearest - back, last)
+        # Solves output * stride = position + pad_left, modulo the dilation.
+        STEP: tl.constexpr = AXIS.reader_step
+        COMMON: tl.constexpr = AXIS.dilation // AXIS.reader_step
+        phase = (position + AXIS.pad_left) // COMMON % STEP
+        if STEP > 2**15:
+            phase = phase.to(tl.int64)
+        phase = (phase * _inverse(AXIS.stride // COMMON, STEP) % STEP).to(position.dtype)
+        last = tl.where((position + AXIS.pad_left) % COMMON == 0, nearest - (nearest % STEP + STEP - phase) % STEP, -1)
     return last
 
 

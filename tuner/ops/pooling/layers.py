@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tuner import Dispatcher, Workload
+from tuner import Dispatcher, Space, Workload
 from tuner.applying.dispatch import Plan
 from tuner.ops.pooling import OP
 from tuner.ops.pooling.aten import dense, differentiable_backward
@@ -21,11 +21,24 @@ from tuner.space import Config
 
 MOST_CACHED = 4096
 
-# Where no winner fits, these two serve every window. Torch's backward would not do: some of its kernels use atomics.
+# Where no winner fits, these two serve every window.
 _LAST_RESORTS: dict[str, Config] = {"team": {"loads": 16, "num_warps": 4}, "gather": {"elements": 4, "num_warps": 4}}
-_OP = replace(OP, variants=[replace(each, default=_LAST_RESORTS.get(each.name)) for each in OP.variants])
 
-DISPATCHER = Dispatcher(_OP, Path(__file__).with_name("winners.json"), any_arch=True)
+
+def _dispatcher() -> Dispatcher:
+    """On a GPU it never takes torch's backward, even where that wins: some of its kernels use atomics."""
+    aten, *kernels = (replace(each, default=_LAST_RESORTS.get(each.name)) for each in OP.variants)
+    forward_only = replace(aten, space=lambda workload, _: None if workload.options.get("backward") else Space({}))
+    return Dispatcher(
+        replace(OP, variants=[forward_only, *kernels, replace(aten, name="aten_on_cpu")]),
+        Path(__file__).with_name("winners.json"),
+        any_arch=True,
+        on_cpu="aten_on_cpu",
+        interpreted=[each.name for each in kernels],
+    )
+
+
+DISPATCHER = _dispatcher()
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
