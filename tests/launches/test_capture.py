@@ -139,6 +139,42 @@ def test_what_a_fixed_grid_depends_on_is_never_varied(no_gpu, sweeps, caplog):
     assert "does not follow BLOCK" in caplog.text
 
 
+def test_a_fixed_axis_fixes_its_own_tile_but_no_other_constant(no_gpu, sweeps):
+    def tiles(x, ROWS: tl.constexpr, COLUMNS: tl.constexpr, GROUP: tl.constexpr):
+        rows = (tl.program_id(0) // GROUP * GROUP + tl.program_id(0) % GROUP) * ROWS + tl.arange(0, ROWS)
+        tl.store(x + rows[:, None] * 32 + tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS), 1.0)
+
+    with tuner.capture(sweep={"tiles": {"ROWS": [16, 32], "COLUMNS": [16, 32], "GROUP": [1, 2]}}):
+        triton.jit(tiles)[lambda meta: (32 // meta["ROWS"], 2)](torch.zeros(32, 32), 16, 16, 1)
+    assert [values(sweeps[0])[name] for name in ("ROWS", "COLUMNS", "GROUP")] == [[16, 32], [16], [1, 2]]
+
+
+def test_heuristics_with_no_autotuner_follow_the_winner(no_gpu, winners, spy):
+    rules = {"BLOCK": lambda args: 32, "num_warps": lambda args: 2, "seed": lambda args: args["BLOCK"] + 1}
+    kernel = triton.heuristics(rules)(triton.jit(scale))
+
+    def program():
+        kernel[lambda meta: (256 // meta["BLOCK"],)](torch.ones(256), 256)
+
+    path = winners(program, sweep={"scale": {"BLOCK": [64]}})
+    launches = spy(kernel)
+    with tuner.apply(path):
+        program()
+    assert [launches[0][name] for name in rules] == [64, 2, 65]
+
+
+def test_a_pin_resets_as_the_autotuner_would_and_needs_a_verified_winner(no_gpu, winners):
+    path = winners(lambda: launch(autotuned(reset_to_zero=["x"])))
+    with tuner.apply(path):
+        kernel = autotuned(reset_to_zero=["x"])
+        assert [launch(kernel).any().item() for _ in range(2)] == [False, True]
+        assert not kernel.cache
+    path.write_text(path.read_text().replace('"default"', '""'))
+    with tuner.apply(path):
+        launch(kernel)
+        assert kernel.cache
+
+
 def test_ties_to_the_grid_are_followed_through_values():
     def body(x, A: tl.constexpr, B: tl.constexpr, C: tl.constexpr, D: tl.constexpr):
         both: tl.constexpr = A * 2
@@ -237,7 +273,7 @@ def test_sweep_files_for_kernels(no_gpu, sweeps, tmp_path, caplog):
 
 
 PROGRAM = """
-import sys
+import os, sys, tempfile
 
 @triton.autotune([triton.Config({"BLOCK": 64}), triton.Config({"BLOCK": 128})], ["n"], restore_value=["x"])
 @triton.jit
@@ -248,6 +284,8 @@ def double(x, n, BLOCK: tl.constexpr):
 x = torch.ones(500, device="cuda" if torch.cuda.is_available() else "cpu")
 double[lambda meta: (triton.cdiv(500, meta["BLOCK"]),)](x, 500)
 print(__name__, sys.argv[1:], x.sum().item())
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
 sys.exit(int(sys.argv[-1]))
 """
 
@@ -276,3 +314,16 @@ def test_the_slowest_launch_comes_first_and_a_pin_keeps_the_result(tmp_path):
     session.export(tmp_path / "best.json")
     with tuner.apply(tmp_path / "best.json"):
         assert torch.equal(launch(kernel, 1 << 25, size=1 << 25, device="cuda", BLOCK=512, num_warps=16), expected)
+
+
+def test_torch_compile_still_traces_through_heuristics_while_launches_are_watched():
+    class Inner:
+        arg_names = ("x",)
+
+        def run(self, x, grid, warmup, N):
+            return x + N
+
+    kernel = triton.heuristics({"N": lambda args: 2})(Inner())
+    with tuner.capture():
+        traced = torch.compile(lambda x: kernel[(1,)](x), backend="eager", fullgraph=True)
+        assert traced(torch.ones(1)).item() == 3

@@ -1,5 +1,7 @@
+import copy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -156,6 +158,22 @@ def test_each_key_is_tuned_once_for_all_who_share_a_store(no_gpu, sweeps, store)
     assert min(kernel.configs_timings, key=kernel.configs_timings.get) is kernel.best_config
 
 
+def test_other_constants_and_a_namesake_get_winners_of_their_own(no_gpu, sweeps, store, monkeypatch):
+    x = torch.ones(8)
+    for module, fault in (("one", 0), ("one", 1), ("other", 3)):
+        monkeypatch.setattr(double, "__module__", module)
+        tuned(blocks(32, 64))[(1,)](x, x, 8, FAULT=fault)
+    assert tuner.load(store)["stale"].tolist() == [False] * 6
+
+
+def test_applying_a_file_does_not_reset_again(no_gpu, sweeps, store, tmp_path):
+    kernel = tuned(blocks(32, 64), accumulate, reset_to_zero=["total"])
+    launch(kernel, no_gpu, y=torch.ones(1))
+    export(store, "json", tmp_path / "best.json")
+    with tuner.apply(tmp_path / "best.json"):
+        assert launch(kernel, no_gpu, y=torch.ones(1))[1].item() == 1
+
+
 def test_a_store_that_cannot_be_written_costs_only_a_warning(no_gpu, sweeps, tmp_path, caplog):
     (tmp_path / "file").touch()
     launch(kernel := tuned(blocks(32, 64), store=tmp_path / "file"), no_gpu)
@@ -186,15 +204,18 @@ def test_a_launch_that_cannot_leave_the_process_is_left_to_triton(no_gpu, caplog
     import threading
 
     lock = threading.Lock()
-    kernel = tuned(blocks(32, 64, pre_hook=lambda _: lock.locked()))
-    launch(kernel, no_gpu)
+    kernel = tuned(blocks(32, 64, pre_hook=lambda args: (lock.locked(), args["y"].add_(1))))
+    _, y = launch(kernel, no_gpu)
+    assert y.tolist() == [1] * 300
     assert kernel.best_config in kernel.configs
     assert "unverified" in caplog.text
 
 
-def test_mistakes_are_named():
-    with pytest.raises(tuner.TunerError, match="key 'N' is no argument; did you mean 'n'"):
-        tuner.autotune(blocks(32), ["N"])(triton.jit(double))
+def test_mistakes_are_named(caplog):
+    copy.deepcopy(tuner.autotune(blocks(32), ["N"])(triton.heuristics({})(SimpleNamespace(fn=double, arg_names=["n"]))))
+    assert "key 'N' is no argument, and is ignored; did you mean 'n'" in caplog.text
+    with pytest.raises(tuner.TunerError, match="'BLOK' is no argument; did you mean 'BLOCK'"):
+        tuned({"BLOK": [32]})
     with pytest.raises(tuner.TunerError, match="not among the configs"):
         tuned(blocks(32), default={"BLOCK": 64})
     with pytest.raises(tuner.TunerError, match="may have 100,000"):
@@ -220,8 +241,9 @@ print(double.best_config.kwargs["BLOCK"], len(double.trials))
 
 
 def test_the_interpreter_gets_a_valid_config_and_stores_nothing(python, store):
-    done = python(PROGRAM, TRITON_INTERPRET="1")
-    assert done.stdout.split() == ["32", "0"], done.stderr
+    referenced = PROGRAM.replace('["n"])', '["n"], reference=lambda x: 2 * x + 1)').replace("2 * x)\n", "2 * x + 1)\n")
+    done = python(PROGRAM + referenced, TRITON_INTERPRET="1")
+    assert done.stdout.split() == ["32", "0", "16", "0"], done.stderr
     assert not store.exists()
 
 

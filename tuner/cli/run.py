@@ -56,7 +56,6 @@ def run(
         raise TunerError(f"there is no script {str(script)!r}; name a Python file, after any options")
     budget_s = None if budget is None else seconds(budget, "--budget")
     timeout_s = None if timeout is None else seconds(timeout, "--timeout")
-    export = export and export.absolute()  # The program may change folder.
     warm_up()
     from tuner.launches.capturing import capture
 
@@ -91,7 +90,8 @@ def _run_as_main(script: Path, args: Sequence[str]) -> None:
     sys.argv = [str(script), *args]
     sys.path.insert(0, str(script.resolve().parent))
     try:
-        runpy.run_path(str(script.absolute()), run_name="__main__")
+        with contextlib.chdir(Path.cwd()):  # The program may end in a folder that it has deleted.
+            runpy.run_path(str(script.absolute()), run_name="__main__")
     except SystemExit as ending:
         if ending.code:
             tell(f"{script} failed, so nothing is tuned.")

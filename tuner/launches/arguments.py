@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import hashlib
 import json
 from collections.abc import Callable, Hashable, Mapping
@@ -12,8 +11,7 @@ from typing import Any
 
 import torch
 
-from tuner.launches.configs import spelled
-from tuner.measure.fingerprint import kernel_digest
+from tuner.launches.configs import digest_of, spelled
 from tuner.measure.torch_state import dtype_name
 from tuner.measure.triton_api.wrappers import Call
 from tuner.op import Workload
@@ -89,9 +87,6 @@ def _form(value: Any) -> Any:
     if _wraps_tensor(value):
         return tuple(map(_form, _fields(value).values()))
     return spelled(value)
-
-
-digest_of = functools.cache(kernel_digest)
 
 
 def identity_of(call: Call) -> dict[str, str]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.measure import triton_api
+from tuner.measure.fingerprint import kernel_digest
 from tuner.measure.triton_api.wrappers import TritonConfig, config_from
 from tuner.space import Config, Value
 
 UNSET = "None"
 """For a parameter that some configs of a list set and others do not."""
+
+digest_of = functools.cache(kernel_digest)
 
 
 def spelled(value: Any) -> Value:
@@ -18,7 +22,7 @@ def spelled(value: Any) -> Value:
     if type(value) in (bool, int, str) or (type(value) is float and abs(value) < float("inf")):
         return value  # type: ignore[no-any-return]
     if triton_api.is_kernel(value):
-        return str(value.fn.__name__)
+        return f"{value.fn.__name__} {digest_of(value)[:8]}"
     if isinstance(value, tuple | list):
         return f"({', '.join(str(spelled(each)) for each in value)})"
     return repr(value)

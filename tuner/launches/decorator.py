@@ -18,7 +18,7 @@ from tuner.applying import applied
 from tuner.engine.settings import Settings
 from tuner.errors import TunerError
 from tuner.launches import arguments, interpreted, keyed, outcomes
-from tuner.launches.configs import encode, find, identity
+from tuner.launches.configs import digest_of, encode, find, identity
 from tuner.launches.memory import Memory
 from tuner.launches.widening import check_size
 from tuner.measure import triton_api, warm_up
@@ -31,7 +31,7 @@ from tuner.space.values import suggest
 from tuner.store.files import StrPath
 
 _OFFERED_OF_A_SPACE = 32
-_dtype_text = functools.cache(str)
+_choosing = threading.RLock()
 
 _log = logging.getLogger("tuner")
 
@@ -46,18 +46,21 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         super().__init__(fn, fn.arg_names, configs, key, **stock)
         self.trials: list[Trial] = []
         """Those of the latest tuning."""
-        self._options, self._state, self._turn = options, applied.state, threading.RLock()
+        self._options, self._state = options, applied.state
+        self._earlier: dict[tuple[Any, ...], TritonConfig] = {}
+        """What `cache` held before the applied winners last changed."""
         self._failed: set[str] = set()
         self._is_in_process = wrappers.tunable_name(self) is None
-        for name in key:
-            if name not in self.arg_names:
-                raise TunerError(
-                    f"{self.base_fn.__name__}: key {name!r} is no argument; {suggest(name, self.arg_names)}"
-                )
+        kernel = self.base_fn.__name__
+        for name in {*key} - {*self.arg_names}:
+            _log.warning("%s: key %r is no argument, and is ignored; %s", kernel, name, suggest(name, self.arg_names))
+        for name in self.listed[0].kwargs.keys() - {*self.arg_names}:
+            if options.is_space and not name.islower():  # The compiler's options are all in lower case.
+                raise TunerError(f"{kernel}: the parameter {name!r} is no argument; {suggest(name, self.arg_names)}")
         if options.default is not None and find(options.default, self.listed) is None:
             raise TunerError(f"default={options.default!r} is not among the configs, such as {encode(self.listed[0])}")
         may_tune = len(self.listed) > 1 and keyed.mode() == "on" and not triton_api.is_interpreting()
-        if may_tune and Memory(options.store, self.base_fn.__name__).is_empty and torch.cuda.device_count():
+        if may_tune and Memory(options.store, kernel).is_empty and torch.cuda.device_count():
             warm_up()  # The workers import torch while the program sets itself up.
 
     @property
@@ -84,10 +87,8 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
             config = self.listed[0]
         else:
             if self._state is not applied.state:
-                self._state, self.cache = applied.state, {}
-            named = dict(zip(self.arg_names, args, strict=False), **kwargs)
-            values = [named[name] for name in self.keys if name in named]
-            key = (*values, *[_dtype_text(value.dtype) for value in named.values() if hasattr(value, "dtype")])
+                self._state, self._earlier, self.cache = applied.state, self._earlier | self.cache, {}
+            key = wrappers.autotune_key(self, dict(zip(self.arg_names, args, strict=False), **kwargs))
             if (config := self.cache.get(key)) is None:
                 # After a graph break, torch.compile would trace the tuning itself.
                 choose = torch.compiler.disable(self._choose) if "torch._dynamo" in sys.modules else self._choose
@@ -104,7 +105,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         call = Call(
             self, args, {name: kwargs[name] for name in kwargs if name not in ("grid", "warmup")}, kwargs["grid"]
         )
-        with self._turn:
+        with _choosing:
             if key in self.cache:
                 return self.cache[key]
             configs = call.pruned(self.listed)
@@ -112,10 +113,11 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
                 raise TunerError(f"{call.name}: {min(clash)!r} is both an argument and in the configs; remove one")
             finder = keyed.Finder(call, keyed.workload_of(call, self.keys), configs, self._options)
             hooked = functools.partial(self._hooked, call, configs[0])
-            if triton_api.is_interpreting():
-                default = self._options.default and find(self._options.default, configs)
+            if key in self._earlier and (triton_api.is_interpreting() or keyed.mode() == "on"):
+                config = finder.known() or self._earlier[key]
+            elif triton_api.is_interpreting():
                 with hooked():
-                    config = default or interpreted.choose(call, configs)
+                    config = interpreted.choose(call, configs, self._options)
             elif (config := configs[0] if len(configs) == 1 else finder.known()) is None:
                 if keyed.mode() == "error":
                     raise TunerError(
@@ -128,7 +130,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
                     return finder.stand_in("cannot be tuned in a warm-up or while a CUDA graph is recorded")
                 elif (config := self._tune(call, finder, hooked)) is None:
                     return None
-            self.pre_hook(call.named() | config.all_kwargs(), reset_only=True)
+            call.reset_once(config)
             self.cache[key] = config
             return config
 
@@ -170,9 +172,22 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
             raise
         self.post_hook(named, exception=None)
 
+    def _bench(self, *args: Any, config: TritonConfig, **kwargs: Any) -> Any:
+        """Where Triton has to take over, it times on the caller's tensors. So they are put back afterwards."""
+        tensors = [each.data for each in arguments.tensors_in([args, kwargs])]
+        writable = [
+            each for each in tensors if all(s or n == 1 for n, s in zip(each.shape, each.stride(), strict=True))
+        ]
+        saved = [each.clone() for each in writable]
+        try:
+            return super()._bench(*args, config=config, **kwargs)
+        finally:
+            for tensor, copy in zip(writable, saved, strict=True):
+                tensor.copy_(copy)
+
     def _worth_offering(self) -> list[TritonConfig]:
         """The winners so far. With none, or with prune hooks that may reject those, all that have not failed."""
-        digest = arguments.digest_of(wrappers.innermost(self))
+        digest = digest_of(wrappers.innermost(self))
         winners = [*applied.state.winners(), *Memory(self._options.store, self.base_fn.__name__).recall_all()]
         best = {identity(each.config) for each in winners if each.kernel == digest}
         best |= {identity(encode(each)) for each in self.cache.values()}

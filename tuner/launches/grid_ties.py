@@ -12,10 +12,11 @@ _PROGRAM = "program id"
 _SCALING = (ast.Mult, ast.FloorDiv, ast.Div, ast.Mod, ast.LShift)
 
 
-def tied_to_grid(kernel: Any) -> set[str]:
+def tied_to_grid(kernel: Any, *, tiles_only: bool = False) -> set[str]:
     """The parameters that a program's id is multiplied or divided by, directly or through other values.
 
-    It errs on the side of a tie: one is also assumed for whatever a callee gets along with a program's id.
+    It errs on the side of a tie: one is also assumed for whatever a callee gets along with a program's id. With
+    `tiles_only` it is not, and a parameter must also be the length of a range, unlike one that only reorders programs.
     """
     tree = triton_api.kernel_tree(kernel)
     sources = {name: {name} for name in kernel.arg_names}
@@ -36,7 +37,7 @@ def tied_to_grid(kernel: Any) -> set[str]:
         return found & {_PROGRAM} if name.endswith("load") else found
 
     assignments = [
-        (name.id, node.iter if isinstance(node, ast.For) else node.value)
+        (name.id, _first_value(node.iter) if isinstance(node, ast.For) else node.value)
         for node in ast.walk(tree)
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.For)
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
@@ -50,12 +51,22 @@ def tied_to_grid(kernel: Any) -> set[str]:
             sources[name] = sources.get(name, set()) | new
 
     tied: set[str] = set()
+    lengths: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, _SCALING):
             pair = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.target, node.value)
             one, other = map(origin, pair)
             if (_PROGRAM in one) != (_PROGRAM in other):
                 tied |= other if _PROGRAM in one else one
-        elif isinstance(node, ast.Call) and callee(node) and _PROGRAM in origin(node):
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("range", "zeros", "make_block_ptr")):
+            lengths |= origin(node)
+        elif isinstance(node, ast.Call) and not tiles_only and callee(node) and _PROGRAM in origin(node):
             tied.update(*(each for argument in node.args if _PROGRAM not in (each := origin(argument))))
-    return tied
+    return tied & lengths if tiles_only else tied
+
+
+def _first_value(loop: ast.expr) -> ast.expr | None:
+    """A counter from 0 is no program's id, wherever it stops."""
+    if not isinstance(loop, ast.Call):
+        return loop
+    return loop.args[0] if len(loop.args) > 1 else None

@@ -2,43 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import logging
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from tuner.launches.arguments import tensors_in
+from tuner.launches.configs import constants_of, encode, find
+from tuner.launches.keyed import Options, with_what_it_names
 from tuner.launches.snapshot import Snapshot
-from tuner.measure.compare import Target, default_tolerance
+from tuner.measure.buffers import bits
+from tuner.measure.compare import Target, default_tolerance, leaves
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
 
 _MOST_RESULTS = 5
 
+_log = logging.getLogger("tuner")
 
-def choose(call: Call, configs: Sequence[TritonConfig]) -> TritonConfig:
-    """The first config whose result another one confirms, or else the first that runs. They run on copies."""
-    if len(configs) == 1:
-        return configs[0]
+
+def choose(call: Call, configs: Sequence[TritonConfig], options: Options) -> TritonConfig:
+    """The first config whose result the reference, or a config with other constants, confirms. They run on copies."""
+    default = options.default and find(options.default, configs)
+    if len(configs) == 1 or (default and options.reference is None):
+        return default or configs[0]
     snapshot = Snapshot(call.named())
+    agree = functools.partial(_agree, options.tolerance)
+    if options.reference is not None:
+        expected = snapshot.restored()
+        before, returned = tensors_in(snapshot.restored()), leaves(with_what_it_names(options.reference, **expected))
+        after = enumerate(tensors_in(expected))
+        written = {number: each for number, each in after if not torch.equal(bits(each), bits(before[number]))}
     results: list[tuple[TritonConfig, list[torch.Tensor]]] = []
-    failure = None
+    for config, tensors in _results(call, configs, snapshot):
+        if options.reference is None:
+            if confirmed := [earlier for earlier, its in results if all(map(agree, tensors, its))]:
+                return confirmed[0]
+        elif all(agree(tensors[number], each) for number, each in written.items()) and all(
+            any(agree(tensor, each) for tensor in tensors) for each in returned
+        ):
+            return config
+        results.append((config, tensors))
+        if options.reference is None and len(results) == _MOST_RESULTS:
+            break
+    if options.reference is not None or len(results) > 1:
+        # Not an error, as the interpreter itself miscalculates in bfloat16 and FP8.
+        _log.warning("%s: no config's result could be confirmed in the interpreter, so the first is used.", call.name)
+    return results[0][0]
+
+
+def _results(
+    call: Call, configs: Sequence[TritonConfig], snapshot: Snapshot
+) -> Iterator[tuple[TritonConfig, list[torch.Tensor]]]:
+    """Warps and stages mean nothing to the interpreter, so each combination of constants runs once."""
+    distinct: dict[str, TritonConfig] = {}
     for config in configs:
+        distinct.setdefault(constants_of(encode(config)), config)
+    failures = []
+    for config in distinct.values():
         named = snapshot.restored()
         try:
             call.with_named(named).launch(config)
         except Exception as error:
-            failure = failure or error
-            continue
-        tensors = tensors_in(named)
-        for earlier, its_tensors in results:
-            if all(map(_agree, tensors, its_tensors)):
-                return earlier
-        results.append((config, tensors))
-        if len(results) == _MOST_RESULTS:
-            break
-    if failure is not None and not results:
-        raise failure
-    return results[0][0]
+            failures.append(error)
+        else:
+            yield config, tensors_in(named)
+    if len(failures) == len(distinct):
+        raise failures[0]
 
 
-def _agree(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return Target(other).error(one) <= default_tolerance([one.dtype], ())
+def _agree(tolerance: float | None, actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    if actual.shape != expected.shape and not actual.numel() == expected.numel() == 1:
+        return False
+    allowed = default_tolerance([actual.dtype], ())
+    allowed = tolerance if allowed and tolerance is not None else allowed
+    return Target(expected).error(actual.reshape(expected.shape)) <= allowed

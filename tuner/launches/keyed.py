@@ -67,9 +67,11 @@ def workload_of(call: Call, keys: Sequence[str]) -> Workload:
     named = call.named()
     key = {name: spelled(named[name]) for name in keys if name in named and not isinstance(named[name], torch.Tensor)}
     dtypes = {name: dtype_name(value.dtype) for name, value in sorted(named.items()) if hasattr(value, "dtype")}
+    fixed = {name: spelled(value) for name, value in named.items() if name in call.constants or value is None}
+    constants = arguments.short_digest({name: value for name, value in fixed.items() if name not in key})
     label = ",".join(f"{name}={value}" for name, value in key.items())
-    name = " ".join(filter(None, (label, ",".join(dtypes.values()))))
-    return Workload(name or "default", arguments.identity_of(call) | {"key": key, "dtypes": dtypes})
+    name = " ".join(filter(None, (label, ",".join(dtypes.values()), call.module, constants[:6])))
+    return Workload(name, arguments.identity_of(call) | {"key": key, "dtypes": dtypes, "constants": constants})
 
 
 class Finder:
@@ -128,7 +130,7 @@ class Finder:
         choices = replace(Choices.of(call, self._configs), try_all=not options.is_space and not options.settings.search)
         default = self._default and choices.full(encode(self._default))
         variant = Variant(VARIANT, choices.relaunch, choices.space(), default)
-        reference = options.reference and functools.partial(_with_what_it_names, options.reference)
+        reference = options.reference and functools.partial(with_what_it_names, options.reference)
         op = Op(call.name, [variant], Arguments((), choices.arguments(call.named())), reference, options.tolerance)
         try:
             return outcomes.trials_of(
@@ -145,7 +147,8 @@ class Finder:
 
     def _distance(self, winner: Winner) -> float:
         here, there = (
-            {name: each.get(name) for name in ("key", "dtypes")} for each in (self._workload.options, winner.options)
+            {name: each.get(name) for name in ("key", "dtypes", "constants")}
+            for each in (self._workload.options, winner.options)
         )
         return distance(there, here)
 
@@ -167,7 +170,7 @@ class Finder:
         )
 
 
-def _with_what_it_names(reference: Callable[..., Any], /, **named: Any) -> Any:
+def with_what_it_names(reference: Callable[..., Any], /, **named: Any) -> Any:
     parameters = inspect.signature(reference).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return reference(**{name: value for name, value in named.items() if takes_all or name in parameters})

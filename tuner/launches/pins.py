@@ -9,7 +9,7 @@ from typing import Any
 from tuner.applying.choosing import say_once
 from tuner.applying.devices import gpu_of
 from tuner.launches import arguments
-from tuner.launches.configs import constants_of, decode, encode, find
+from tuner.launches.configs import constants_of, decode, digest_of, encode, find
 from tuner.measure.triton_api import wrappers
 from tuner.measure.triton_api.wrappers import Call, Proceed, TritonConfig
 from tuner.winners import Winner
@@ -22,7 +22,7 @@ def current(winners: Sequence[Winner], call: Call) -> list[Winner]:
     named = [each for each in winners if each.op == call.name and each.kernel]
     if not named:
         return []
-    fitting = [each for each in named if each.kernel == arguments.digest_of(call.kernel)]
+    fitting = [each for each in named if each.kernel == digest_of(call.kernel)]
     modules = {each.options.get("module") for each in named}
     if not fitting and (call.module in modules or "__main__" in {call.module, *modules}):
         message = f"{call.name}: its source has changed since it was tuned, so its winners are ignored. Tune it again."
@@ -59,17 +59,20 @@ class _Pins:
             if (pins := self._by_form.get(key[0])) is None:
                 pins = self._by_form[key[0]] = self._for_form(call)
             config = self._chosen[key] = next((each.config for each in _fitting(pins, call)), None)
-        return proceed() if config is None else call.launch(config)
+        return proceed() if config is None else call.launch_as_chosen(config)
 
     def _for_form(self, call: Call) -> list[_Pin]:
-        """The winners of launches with the same tensors, constants and kind of grid."""
+        """The verified winners of launches with the same tensors, constants and kind of grid."""
         winners = current(self._winners, call)
         options = arguments.options_of(call) if winners else {}
         pins = []
         for winner in winners:
-            if all(winner.options.get(name) == options[name] for name in ("arguments", "grid_reads")):
+            if winner.reference and all(
+                winner.options.get(name) == options[name] for name in ("arguments", "grid_reads")
+            ):
                 own = call.own_configs(list(winner.config))
-                is_authors = constants_of(winner.config) in {constants_of(encode(each)) for each in own}
+                listed = own if call.is_autotuned else call.own_configs()  # A heuristic may follow the integers.
+                is_authors = constants_of(winner.config) in {constants_of(encode(each)) for each in listed}
                 # A file of winners is data: it may not name IR for the compiler to load.
                 settable = {*(own[0].kwargs if call.is_autotuned else ()), *call.constants} - {"ir_override"}
                 if winner.config.keys() <= settable or (is_authors and call.is_autotuned):

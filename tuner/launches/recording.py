@@ -71,7 +71,7 @@ class Recorder:
 
     def __call__(self, call: Call, proceed: Proceed) -> Any:
         if triton_api.is_interpreting() and call.is_tritons_own:  # It would raise, for want of a clock.
-            proceed = functools.partial(call.launch, call.pruned(call.own_configs())[0])
+            proceed = functools.partial(call.launch_as_chosen, call.pruned(call.own_configs())[0])
         self.kernels.add(call.name)
         is_wanted = self._names is None or call.name in self._names
         if (

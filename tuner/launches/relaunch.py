@@ -65,10 +65,6 @@ class Choices:
             raise failure
         return cls(Relaunch(call.kernel, tuple(kept[0]), launches), kept)
 
-    @property
-    def has_one_grid(self) -> bool:
-        return len({grid for _, grid, _ in self.relaunch.launches.values()}) == 1
-
     def space(self) -> Space:
         """Their values, and a rule against other combinations of those unless `only` lists the configs."""
         launches = self.relaunch.launches

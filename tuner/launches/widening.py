@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from tuner.errors import TunerError
 from tuner.launches.arguments import grid_of
@@ -31,16 +32,30 @@ _log = logging.getLogger("tuner")
 def choices_for(call: Call, original: TritonConfig, spec: KernelSpec | None) -> Choices:
     """The original comes first. The kernel's prune hooks judge all others."""
     own = call.own_configs(list(spec.parameters) if spec else ())
-    configs = _written(call, original, spec, {}) if spec else _widened(call, own, grid_follows=True)
-    choices = Choices.of(call, [original, *call.pruned(configs)])
-    if not choices.has_one_grid:
-        return choices
+    names = (spec.parameters.keys() if spec else original.kwargs.keys()) - set(OPTIONS)
+    unread = {name for name in names if not _grid_follows(call, original, name)}
+    fixed = unread & tied_to_grid(call.kernel, tiles_only=unread != names) if unread else set()
     if spec is None:
-        configs = _widened(call, own, grid_follows=False)
-    elif tied := sorted(tied_to_grid(call.kernel) & spec.parameters.keys() - set(OPTIONS)):
-        _log.warning("%s: its grid does not follow %s, which is therefore left as it is.", call.name, ", ".join(tied))
-        configs = _written(call, original, spec, {name: [spelled(original.kwargs[name])] for name in tied})
+        configs = _widened(call, own, names if unread == names else fixed)
+    else:
+        if fixed:
+            listed = ", ".join(sorted(fixed))
+            _log.warning("%s: its grid does not follow %s, which is therefore left as it is.", call.name, listed)
+        configs = _written(call, original, spec, {name: [spelled(original.kwargs[name])] for name in fixed})
     return Choices.of(call, [original, *call.pruned(configs)])
+
+
+def _grid_follows(call: Call, config: TritonConfig, name: str) -> bool:
+    """Whether it reads this constant, or changes with it by way of a heuristic."""
+    read: set[str] = set()
+    _, grid = call.resolve(config, read)
+    if name in read or type(value := config.kwargs.get(name)) is not int:
+        return name in read
+    for other in (value * 2, max(value // 2, 1)):
+        with contextlib.suppress(Exception):
+            if call.resolve(config_from(config.all_kwargs() | {name: other}))[1] != grid:
+                return True
+    return False
 
 
 def has_new_constants(choices: Choices, own: Sequence[TritonConfig]) -> bool:
@@ -48,18 +63,22 @@ def has_new_constants(choices: Choices, own: Sequence[TritonConfig]) -> bool:
     return any(constants_of(each) not in listed for each in choices.configs)
 
 
-def _widened(call: Call, own: Sequence[TritonConfig], *, grid_follows: bool) -> list[TritonConfig]:
+def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str]) -> list[TritonConfig]:
     """Every listed combination of constants with more warps and stages and, where the grid follows, nearby sizes."""
     bases = [(each.all_kwargs(), each.pre_hook) for each in {constants_of(encode(each)): each for each in own}.values()]
     options = {"num_warps": _warps(own), "num_stages": sorted({*_STAGES, *(each.num_stages or 1 for each in own)})}
     alike = all(each.kwargs.keys() == own[0].kwargs.keys() and each.pre_hook == own[0].pre_hook for each in own)
-    if call.is_autotuned and grid_follows and alike:
+    if call.is_autotuned and own[0].kwargs.keys() - fixed and alike:
         listed = {
             name: _distinct([values.get(name) for values, _ in bases]) for name in bases[0][0] if name not in options
         }
         read: set[str] = set()
         grid_of(call, read)
-        wider = {name: _nearby(values, is_tile=name in read) for name, values in listed.items() if name not in OPTIONS}
+        wider = {
+            name: _nearby(values, is_tile=name in read)
+            for name, values in listed.items()
+            if name not in {*OPTIONS, *fixed}
+        }
         for parameters in (listed | wider | options, listed | options):
             if math.prod(map(len, parameters.values())) <= _MOST_WIDENED:
                 return [*own, *(config_from(each, own[0].pre_hook) for each in _product(parameters))]

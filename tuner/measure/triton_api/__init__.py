@@ -233,7 +233,7 @@ def _named_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return dict(bound.arguments)
 
 
-def kernel_class() -> Any:
+def _kernel_class() -> Any:
     if is_interpreting():
         return import_module("triton.runtime.interpreter").InterpretedFunction
     return jit.JITFunction
@@ -242,7 +242,7 @@ def kernel_class() -> Any:
 @contextlib.contextmanager
 def intercept(handle: Callable[[Launch, Callable[[], Any]], Any]) -> Iterator[None]:
     """Pass each launch to `handle`, with a function that would carry it out."""
-    kind = kernel_class()
+    kind = _kernel_class()
     original = kind.run
 
     def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:

@@ -17,6 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.interpreter import InterpretedFunction
 
 from tuner.measure import triton_api
 
@@ -44,7 +45,7 @@ def innermost(wrapper: Any) -> Any:
 
 @functools.lru_cache(_MOST_KERNELS)
 def tunable_name(owner: Any) -> str | None:
-    """The kernel's name. None for an autotuner around another one, or around a wrapper that we know nothing about."""
+    """The kernel's name. None for a wrapper around an autotuner, or around one that we know nothing about."""
     inner = owner.fn if isinstance(owner, Autotuner) else owner
     while isinstance(inner, Heuristics):
         inner = inner.fn
@@ -61,7 +62,7 @@ def _parameters(fn: Any) -> tuple[frozenset[str], dict[str, Any]]:
 
 @dataclass(slots=True)
 class Call:
-    """A launch as its caller wrote it. `owner` is the autotuner, or else the kernel itself."""
+    """A launch as its caller wrote it. `owner` is the autotuner, or else the heuristics, or else the bare kernel."""
 
     owner: Any
     args: tuple[Any, ...]
@@ -119,7 +120,7 @@ class Call:
         if self.is_autotuned:
             return list(getattr(self.owner, "listed", None) or self.owner.configs)
         unless_given = {"num_warps": 4, "num_stages": 2 if torch.version.hip else 3}
-        given = _parameters(self.kernel.fn)[1] | self.named()
+        given = _parameters(self.kernel.fn)[1] | self.named() | self._added({})
         values = {name: given.get(name) or value for name, value in unless_given.items()}
         return [config_from({name: given[name] for name in varied if name in given} | values)]
 
@@ -141,30 +142,54 @@ class Call:
 
     def resolve(self, config: TritonConfig, read: set[str] | None = None) -> tuple[dict[str, Any], tuple[int, ...]]:
         """What a config and the heuristics add to the launch, and its grid. `read` gets the names that it reads."""
-        named, added = self.named(), dict(config.all_kwargs())
-        inner = self._inner
-        while isinstance(inner, Heuristics):
-            for name, heuristic in inner.values.items():
-                added[name] = heuristic({**named, "grid": self.grid, "warmup": False, **added})
-            inner = inner.fn
-        grid = self.grid
+        added, grid = self._added(config.all_kwargs()), self.grid
         if callable(grid):
-            meta = _parameters(inner.fn)[1] | named | added
+            meta = _parameters(self.kernel.fn)[1] | self.named() | added
             grid = grid(meta if read is None else _Watched(meta, read))
         return added, tuple(map(int, grid))
 
     def launch(self, config: TritonConfig) -> Any:
-        """Carry it out with this config, whatever the autotuner would choose."""
-        call = self.with_named(config.all_kwargs())
-        if self.is_autotuned:
-            self.owner.best_config = config
+        """Carry it out with this config, whatever the autotuner or the caller would choose."""
+        if not self.is_autotuned:
+            call = self.with_named(self._added(config.all_kwargs()))
+            return self.kernel.run(*call.args, grid=self.grid, warmup=False, **call.kwargs)
+        call, self.owner.best_config = self.with_named(config.all_kwargs()), config
         if config.pre_hook is not None:
             config.pre_hook(call.named() | {"grid": self.grid, "warmup": False})
-        return self._inner.run(*call.args, grid=self.grid, warmup=False, **call.kwargs)
+        return self.owner.fn.run(*call.args, grid=self.grid, warmup=False, **call.kwargs)
 
-    @property
-    def _inner(self) -> Any:
-        return self.owner.fn if self.is_autotuned else self.owner
+    def launch_as_chosen(self, config: TritonConfig) -> Any:
+        self.reset_once(config)
+        return self.launch(config)
+
+    def reset_once(self, config: TritonConfig) -> None:
+        """An autotuner applies `reset_to_zero` at its first launch with each key, and programs come to rely on that."""
+        owner = self.owner
+        if self.is_autotuned and (owner.reset_to_zero or owner.user_defined_pre_hook) and len(self.own_configs()) > 1:
+            key, seen = autotune_key(owner, self.named()), vars(owner).setdefault("_keys_reset", set())
+            if key not in seen and key not in owner.cache:
+                seen.add(key)
+                owner.pre_hook(self.named() | config.all_kwargs(), reset_only=True)
+
+    def _added(self, values: dict[str, Any]) -> dict[str, Any]:
+        """With what the heuristics make of them. With no autotuner, a heuristic's own result may be what is tuned."""
+        inner, added = self.owner.fn if self.is_autotuned else self.owner, dict(values)
+        while isinstance(inner, Heuristics):
+            named = self.named() | {"grid": self.grid, "warmup": False}
+            for name, heuristic in inner.values.items():
+                if self.is_autotuned or name not in values:
+                    added[name] = heuristic(named | added)
+            inner = inner.fn
+        return added
+
+
+_dtype_text = functools.cache(str)
+
+
+def autotune_key(owner: Any, named: Mapping[str, Any]) -> tuple[Any, ...]:
+    """As in an autotuner's `cache`."""
+    values = [named[name] for name in owner.keys if name in named]
+    return (*values, *[_dtype_text(value.dtype) for value in named.values() if hasattr(value, "dtype")])
 
 
 class _Watched(dict[str, Any]):
@@ -204,7 +229,7 @@ def watch(handler: Handler, names: Container[str] | None = None) -> None:
     """Pass these kernels' launches, of any thread, to a handler until `unwatch`. One for all kernels goes outside."""
     global handlers
     with _changing:
-        for kind in {Autotuner, triton_api.kernel_class()} - _patched:
+        for kind in {*_WRAPPERS, jit.JITFunction, InterpretedFunction} - _patched:
             # For good: taking a patch off would also take off any that another library has put on top of it.
             kind.run = _watched(kind.run)
             if kind is Autotuner:
@@ -222,7 +247,9 @@ def unwatch(handler: Handler) -> None:
 def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     def watched(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return through_handlers(run, owner, args, kwargs) if handlers else run(owner, *args, **kwargs)
+        if torch.compiler.is_dynamo_compiling() or not handlers:  # torch.compile traces through heuristics.
+            return run(owner, *args, **kwargs)
+        return through_handlers(run, owner, args, kwargs)
 
     return watched
 
@@ -240,7 +267,7 @@ def _marked(bench: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def through_handlers(run: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`run(owner, *args, **kwargs)`. Handlers see a launch once, at its outermost autotuner."""
+    """`run(owner, *args, **kwargs)`. Handlers see a launch once, at its outermost `Call.owner`."""
     thread, name = _thread, tunable_name(owner)
     if thread.is_inside and thread.around is None:
         return run(owner, *args, **kwargs)
@@ -249,7 +276,7 @@ def through_handlers(run: Callable[..., Any], owner: Any, args: tuple[Any, ...],
         return run(owner, *args, **kwargs)
     own = kwargs.copy()
     own.pop("warmup", None)
-    call, is_bare = Call(owner, args, own, own.pop("grid")), not isinstance(owner, Autotuner)
+    call, is_bare = Call(owner, args, own, own.pop("grid")), not isinstance(owner, _WRAPPERS)
     proceed: Proceed = functools.partial(run, owner, *args, **kwargs)
     if thread.is_inside:
         return thread.around(call, proceed) if is_bare and thread.around else proceed()
