@@ -77,10 +77,10 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         if wrappers.handlers:
-            return wrappers.through_handlers(Autotuner._run, self, args, kwargs)
-        return self._run(*args, **kwargs)
+            return wrappers.through_handlers(lambda _, /, *a, **k: self._run(a, k), self, args, kwargs)
+        return self._run(args, kwargs)
 
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_in_process:
             return super().run(*args, **kwargs)
         if len(self.listed) == 1:
