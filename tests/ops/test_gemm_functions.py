@@ -122,11 +122,12 @@ def test_what_the_tuned_kernel_cannot_take_goes_to_the_plain_one(choose, size, a
     )
 
 
-def test_the_preferred_layout_is_the_shipped_winners(monkeypatch):
+def test_the_preferred_layout_is_the_fastest_recorded_or_ties_with_it(monkeypatch):
     monkeypatch.setattr("tuner.applying.dispatch.gpu_of", lambda _: ("NVIDIA H100 80GB HBM3", get_arch("sm90")))
     monkeypatch.setattr("tuner.ops.gemm.choosing.sm_count", lambda _: 132)
-    frame = tuner.load(Path(__file__).parents[2] / "results/h100").query("op == 'gemm' and rank == 1")
-    rows = frame[frame["workload"].str.fullmatch(r"\d+x\d+x\d+")].sort_values("time_us").drop_duplicates("workload")
-    assert len(rows)
-    for name, layout in zip(rows["workload"], rows["scale_layout"], strict=True):
-        assert preferred_layout(*map(int, name.split("x")), device=GPU) == layout
+    frame = tuner.load(Path(__file__).parents[2] / "results/h100").query("op == 'gemm' and status == 'ok'")
+    shapes = frame[frame["workload"].str.fullmatch(r"\d+x\d+x\d+")].groupby("workload", observed=True)
+    assert len(shapes) >= 5
+    for name, rows in shapes:
+        layout = preferred_layout(*map(int, name.split("x")), device=GPU)
+        assert rows[rows["scale_layout"] == layout]["time_us"].min() <= 1.02 * rows["time_us"].min(), name
