@@ -6,6 +6,9 @@ from typing import Any, TypeAlias
 
 Distance: TypeAlias = Callable[[Mapping[str, Any], Mapping[str, Any]], float]
 
+OTHER_GPU = 0.5
+"""Having been tuned on another GPU counts as this many doublings of a size."""
+
 
 def distance(options_a: Mapping[str, Any], options_b: Mapping[str, Any]) -> float:
     """The doublings and halvings that turn the sizes of one workload into those of the other.

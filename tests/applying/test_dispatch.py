@@ -110,6 +110,13 @@ def test_an_applied_winner_beats_a_shipped_one_only_where_it_is_as_near(tmp_path
         assert first_choice(dispatcher, 4000) == ("nearest", 128)
 
 
+def test_this_shape_on_a_sister_gpu_beats_a_distant_shape_on_this_one(tmp_path, on):
+    dispatcher = tuner.Dispatcher(add_op(), winners_file(tmp_path / "sister.json", {1000: 64, 90000: 128}, gpu="S"))
+    with tuner.apply(winners_file(tmp_path / "own.json", {100000: 256})):
+        assert first_choice(dispatcher, 1000) == ("arch", 64)
+        assert first_choice(dispatcher, 90000) == ("nearest", 256)
+
+
 def test_an_op_says_what_is_near(tmp_path, on):
     op = add_op(distance=lambda tuned, new: 0.0 if tuned["n"] % 2 == new["n"] % 2 else 9.0)
     dispatcher = tuner.Dispatcher(op, winners_file(tmp_path / "s.json", {256: 256, 4097: 128}))

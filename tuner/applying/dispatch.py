@@ -10,12 +10,13 @@ from typing import Any
 import torch
 
 from tuner.applying import applied
-from tuner.applying.choosing import Choice, Judge, candidates, for_rules
+from tuner.applying.choosing import Choice, Judge, Match, candidates, for_rules
 from tuner.applying.devices import gpu_of
 from tuner.applying.replay import replay_of
 from tuner.errors import TunerError
 from tuner.measure import triton_api
 from tuner.measure.job import Candidate, Program
+from tuner.nearness import OTHER_GPU
 from tuner.op import Op, Workload
 from tuner.store.files import StrPath
 from tuner.winners import Winner, read
@@ -41,7 +42,7 @@ class Plan:
 class Dispatcher:
     """Keeps a plan for each workload that an op meets. It never tunes.
 
-    `shipped` is a file of winners that come with the op; those of `tuner.apply` go first. With `any_arch`, a gpu whose
+    `shipped` is a file of winners that come with the op; those of `tuner.apply` win ties. With `any_arch`, a gpu whose
     arch has none borrows another's, which is safe where the op's rules reject all that cannot run. `on_cpu` is the
     variant for CPU tensors, by default the baseline. `interpreted` are those that take its place in Triton's
     interpreter, by default all the others.
@@ -108,8 +109,13 @@ class Dispatcher:
         judge = Judge(op if device.type == "cuda" else replace(op, why=None), workload, rules_arch)
         winners = [each for each in (*applied.state.winners(), *self._shipped) if each.op == op.name]
         others = sorted({each.arch for each in winners} - {arch.name, "cpu"}) if self._any_arch else []
+
+        def remoteness(candidate: tuple[Match, Winner]) -> float:
+            _, winner = candidate
+            return op.distance(winner.options, workload.options) + OTHER_GPU * (winner.gpu != gpu)
+
         for name in [arch.name, *(others if arch.name != "cpu" else [])]:
-            for match, winner in candidates(winners, workload, gpu, name, op.distance):
+            for match, winner in sorted(candidates(winners, workload, gpu, name, op.distance), key=remoteness):
                 if not judge.why_not(winner.variant, winner.config):
                     yield Choice(winner.variant, dict(winner.config), match, winner)
         yield from judge.defaults()

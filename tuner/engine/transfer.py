@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tuner.measure.lab import GAVE_UP
-from tuner.nearness import Distance
+from tuner.nearness import OTHER_GPU, Distance
 from tuner.op import Workload
 from tuner.records import Trial
 from tuner.search.members import identity
@@ -16,8 +16,6 @@ from tuner.search.priors import Prior
 _MOST_PRIORS = 3
 _FEWEST_TIMES = 4
 """A table with fewer times says too little about which configs are fast."""
-_OTHER_GPU = 0.5
-"""Another GPU counts as this many doublings of a size."""
 _NO_VERDICT = ("duplicate", "compiled", "out_of_memory", "abandoned")
 
 
@@ -41,7 +39,7 @@ def nearest_priors(
 
     def remoteness(table: list[Trial]) -> tuple[float, float]:
         first = table[0]
-        return distance(first.options, workload.options) + _OTHER_GPU * (first.gpu != gpu), -first.recorded_at
+        return distance(first.options, workload.options) + OTHER_GPU * (first.gpu != gpu), -first.recorded_at
 
     listed = [list(table.values()) for table in tables.values()]
     useful = [table for table in listed if sum(each.status == "ok" for each in table) >= _FEWEST_TIMES]
