@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from tuner.ops import OP_NAMES
 from tuner.records import Trial
 from tuner.store import Store
 from tuner.store.writer import trials_in
@@ -68,7 +69,9 @@ def test_it_warns_of_what_makes_gpus_hard_to_compare(cli):
 
 
 def test_a_lone_gpu_is_set_beside_the_shipped_results_of_the_others(cli):
-    shipped = next(each for each in trials_in(COMMITTED[0], op="gemm") if each.status == "ok")
+    stores = [[t for op in OP_NAMES for t in trials_in(folder, op=op) if t.status == "ok"] for folder in COMMITTED]
+    h100, h200 = ({(t.op, t.workload): t for t in trials} for trials in stores)
+    shipped = next(each for key, each in h100.items() if key in h200 and each.options == h200[key].options)
     store("mine", replace(shipped, time_us=1e6))
     mine, theirs = cli("compare", "mine", "--json").json()["best"]
     assert (mine["gpu"], mine["time_us"]) == (shipped.gpu, 1e6)
