@@ -2,8 +2,8 @@
 
 python scripts/bench_scan.py [--dtype fp32]
 
-Each time is the median, in microseconds, of a CUDA graph that rotates through inputs larger than L2. The last lines
-are eager calls, timed by the host.
+Each time is the median, in microseconds, of a CUDA graph that rotates through inputs larger than L2. The first line
+is of eager calls, timed by the host.
 """
 
 import argparse
@@ -124,6 +124,9 @@ def main():
     watch = Stopwatch()
     timed = functools.partial(graph_us, watch)
     print(torch.cuda.get_device_name(), dtype)
+    tensors = inputs(*HEADLINE, dtype, "cuda")
+    print(f"eager, {HEADLINE}: ssm_scan {eager_us(ssm_scan, tensors[:4], 200):.1f}", end=", ")
+    print(f"with backward {eager_us(our_step, tensors, 100):.1f}, the loop {eager_us(loop, tensors[:4], 2):.0f}")
     print("| batch | length | size | forward | Torch | bare Torch | MB | with backward | Torch | MB | error |")
     for sizes in SIZES:
         tensors = inputs(*sizes, dtype, "cuda")
@@ -132,10 +135,6 @@ def main():
         cells = [*(timed(fn, forward) for fn in (ssm_scan, torch_variant, bare_log_step)), peak_mb(ssm_scan, forward)]
         cells += [timed(our_step, tensors), timed(torch_step, tensors), peak_mb(our_step, tensors)]
         print("", *sizes, *(f"{cell:.1f}" for cell in cells), f"{worst:.0e} |", sep=" | ")
-
-    tensors = inputs(*HEADLINE, dtype, "cuda")
-    print(f"eager, {HEADLINE}: ssm_scan {eager_us(ssm_scan, tensors[:4], 200):.1f}", end=", ")
-    print(f"with backward {eager_us(our_step, tensors, 100):.1f}, the loop {eager_us(loop, tensors[:4], 2):.0f}")
 
 
 if __name__ == "__main__":

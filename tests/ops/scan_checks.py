@@ -61,6 +61,8 @@ def variants(u, A, rng, **overrides):
     for variant in OP.variants:
         if space := variant.space_for(Workload("case", options), ARCH):
             [config] = space.sample(1, seed=rng.randrange(2**32))
+            if config:  # Larger tiles take long to compile, or do not fit.
+                config["rows"] = min(config["rows"], 32 if dtype == "fp64" else 16 * config["num_warps"])
             config |= {name: value for name, value in overrides.items() if name in config}
             yield functools.partial(resolve_name(variant.fn), **config), f"{variant.name} {config} {options}"
 

@@ -8,10 +8,12 @@ below, there are no `inward` and `outward` matrices, and `matrix` is a power of 
 import triton
 import triton.language as tl
 
+from tuner.ops.scan import workloads
 from tuner.ops.scan.tiles import check_power, follow, load_block, load_rows, scalar, store_rows, times, to_float64
 
 POWER_ROWS = tl.constexpr(16)
 """The rows of a power that one program works out."""
+_MOST_GROWTH = tl.constexpr(workloads.MOST_GROWTH)
 
 _COUNTS = ["batch", "slots", "chunk", "chunks"]
 """Not specialised, so one binary serves every batch size, length and chunk length."""
@@ -47,7 +49,7 @@ def sum_chunks(
             part = times(part, step, tl.float64, PRECISION)
         part = times(part, step, tl.float64, PRECISION)  # A use outside the loop keeps `step` in registers.
         store_rows(power, rows, rows < H, columns, H, part)
-        check_power(part, rows, columns, unstable + program)
+        check_power(part, rows, columns, unstable + program, _MOST_GROWTH)
     else:
         row = (program - POWER_PROGRAMS) * ROWS + tl.arange(0, ROWS)
         transition = load_block(matrix, columns, columns, H, H, LOWEST and not BACKWARD)

@@ -1,6 +1,7 @@
 """`ssm_scan`: its checks, its gradients, and the op that `torch.compile` sees."""
 
 import numbers
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from tuner.ops.scan.workloads import MOST_SLOTS, MOST_WIDTH, Mode
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _PLAIN = (Tensor, torch.nn.Parameter)
 
-dispatcher = Dispatcher(OP, None, any_arch=True)
+dispatcher = Dispatcher(OP, Path(__file__).with_name("winners.json"), any_arch=True)
 
 
 def ssm_scan(

@@ -8,7 +8,7 @@ from tuner.ops.scan.workloads import ITEM_BYTES, fits_on_chip, padded, read
 from tuner.space import Config, triton_rules
 from tuner.space.archs import Arch
 
-_ANYWHERE: Config = {"num_warps": 4, "num_stages": 2, "precision": "ieee", "overlap": False}
+_ANYWHERE: Config = {"num_warps": 8, "num_stages": 2, "precision": "ieee", "overlap": False}
 CHUNKED_DEFAULT: Config = {"chunk": 16, "carry_chunk": 8, "rows": 16, **_ANYWHERE}
 TREE_DEFAULT: Config = {"rows": 64, "tile": 64, "depth": 32, **_ANYWHERE}
 

@@ -4,10 +4,6 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from tuner.ops.scan.workloads import MOST_GROWTH
-
-_MOST_GROWTH = tl.constexpr(MOST_GROWTH)
-
 
 @triton.jit
 def follow(OVERLAP: tl.constexpr) -> None:
@@ -116,8 +112,11 @@ def table_times(
 
 
 @triton.jit
-def check_power(power: tl.tensor, i: tl.tensor, j: tl.tensor, unstable: tl.tensor) -> None:
-    """Sets `unstable` if this part of a power has grown too much to be used, or is not a number."""
-    limit = tl.where(i[:, None] == j[None, :], _MOST_GROWTH, 1e30)
+def check_power(power: tl.tensor, i: tl.tensor, j: tl.tensor, unstable: tl.tensor, GROWTH: tl.constexpr) -> None:
+    """Sets `unstable` if this part of a power has grown too much to be used, or is not a number.
+
+    GROWTH is an argument: if a shared callee read a global, Triton's cache keys would depend on which kernel ran first.
+    """
+    limit = tl.where(i[:, None] == j[None, :], GROWTH, 1e30)
     if tl.max(tl.where(tl.abs(power.to(tl.float32)) <= limit, 0, 1)) != 0:
         tl.store(unstable, 1)

@@ -3,10 +3,12 @@
 import triton
 import triton.language as tl
 
+from tuner.ops.scan import workloads
 from tuner.ops.scan.tiles import check_power, follow, load_block, load_rows, scalar, store_rows, table_times
 
 POWER_TILE = tl.constexpr(32)
 """The side of the part of a power that one program works out."""
+_MOST_GROWTH = tl.constexpr(workloads.MOST_GROWTH)
 
 
 @triton.jit
@@ -64,7 +66,7 @@ def join(
         part = table_times(exact, i, i < H, exact, j, H, H, False, tl.float64, POWER_TILE, PRECISION)
         store_rows(exact_square, i, i < H, j, H, part)
         store_rows(square, i, i < H, j, H, part)
-        check_power(part, i, j, unstable)
+        check_power(part, i, j, unstable, _MOST_GROWTH)
     else:
         row, columns = _tile(tl.program_id(0) - power_programs, H, ROWS, TILE)
         live, place = row < batch * count, row // count * slots + first + row % count * 2 * span
@@ -87,7 +89,7 @@ def walk(
     step_size = scalar(delta_t, DTYPE)
     sequence = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     live = sequence < batch
-    for step in range(slots if unstable is None else slots * tl.load(unstable)):
+    for step in tl.range(slots if unstable is None else slots * tl.load(unstable), num_stages=1):
         slot = slots - 1 - step if BACKWARD else step
         place = sequence * slots + slot
         before, begun = place + 1 if BACKWARD else place - 1, live & (step > 0)

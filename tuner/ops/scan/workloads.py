@@ -81,16 +81,18 @@ def moved_bytes(workload: Workload) -> int:
 
 def distance(tuned: Mapping[str, Any], wanted: Mapping[str, Any]) -> float:
     """The matrices' size decides the tile, the length whether to cut it, and the positions how finely."""
-    a, b = _traits(tuned), _traits(wanted)
-    if a[0] != b[0]:
-        return math.inf
-    weights = {"mode": 1.0, "dtype": 1.5}
-    sizes = sum(abs(one - other) for one, other in zip(a[1:], b[1:], strict=True))
-    return sizes + sum(weight for name, weight in weights.items() if tuned[name] != wanted[name])
+    (kind, *sizes), (other_kind, *others) = _traits(tuned), _traits(wanted)
+    return math.fsum(abs(a - b) for a, b in zip(sizes, others, strict=True)) if kind == other_kind else math.inf
 
 
 def _traits(options: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What must be equal, then weighted coordinates."""
     channels, hidden, slots = options["state_dim"], options["hidden_dim"], options["length"] + 1
-    kind = fits_on_chip(channels, hidden), options["dtype"] == "fp64", options["unstable"]
-    tile = 4 * math.log2(padded(hidden)) + math.log2(padded(channels))
-    return kind, tile, 3 * math.log2(min(slots, 128)), math.log2(options["batch"] * slots)
+    return (
+        (fits_on_chip(channels, hidden), options["dtype"] == "fp64", options["unstable"]),
+        4 * math.log2(padded(hidden)) + math.log2(padded(channels)),
+        3 * math.log2(min(slots, 128)),
+        math.log2(options["batch"] * slots),
+        math.log2(ITEM_BYTES[options["dtype"]]),
+        options["mode"] == "backward",
+    )
