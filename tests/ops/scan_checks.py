@@ -1,6 +1,6 @@
 """Seeded checks of the scan against a float64 loop.
 
-Run as `python scan_checks.py DEVICE CHECK...`, because the interpreter needs a process of its own.
+Run as `python scan_checks.py DEVICE_OR_ARCH CHECK...`, because the interpreter needs a process of its own.
 """
 
 import functools
@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 import torch
 
 from tuner import Workload
+from tuner.measure import triton_api
 from tuner.ops.scan import OP, ssm_scan
 from tuner.ops.scan.reference import DTYPES
 from tuner.space.archs import get_arch
@@ -155,6 +156,22 @@ def public_call(device):
         expected = with_gradients(loop, [each.double() for each in tensors], 0.1, weights)
         assert_close(with_gradients(ssm_scan, tensors, 0.1, weights), expected, dtype, hidden)
         assert_close(ssm_scan(*tensors[:4]), loop(*tensors[:4]), dtype, hidden)
+
+
+def compiles(arch):
+    """With no GPU. Triton 3.6 is apt to refuse a float64 product of 16-bit matrices, which the interpreter takes."""
+    triton_api.compile_for(get_arch(arch))
+    binaries = set()
+    for variant, size in zip(OP.variants[:2], (16, 80), strict=True):
+        counts = []
+        for batch, length, chunk in ((2, 300, 4), (1, 257, 2), (3, 64, 3)):
+            options = {"batch": batch, "length": length, "state_dim": 16, "hidden_dim": size, "dtype": "bf16"}
+            config = variant.default | ({"precision": "tf32x3", "overlap": True} if arch == "sm90" else {})
+            config |= {"chunk": chunk} if "chunk" in config else {}
+            with triton_api.intercept(lambda launch, _: binaries.add(launch.compile().hash)):
+                resolve_name(variant.fn)(*resolve_name(OP.inputs)(Workload("case", options), "meta"), **config)
+            counts.append(len(binaries))
+        assert counts[0] == counts[-1] > 0, f"{variant.name} compiles again for another batch or length"
 
 
 EDGES = [modes_at_rest, later_inputs_stay_later, fading_states_keep_their_digits, small_steps_add_up, public_call]

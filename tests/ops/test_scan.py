@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -12,8 +13,11 @@ import pytest
 import torch
 
 import tuner
+from tuner.applying import dispatch
 from tuner.ops.scan import OP, ssm_scan
+from tuner.ops.scan.function import dispatcher
 from tuner.ops.scan.schedule import joins
+from tuner.space.archs import get_arch
 
 CHECKS = Path(__file__).with_name("scan_checks.py")
 checks = SimpleNamespace(**runpy.run_path(str(CHECKS)))
@@ -28,6 +32,13 @@ def test_every_variant_in_the_interpreter(names):
     command = [sys.executable, CHECKS, "cpu", *names]
     done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("arch", ["sm90", "gfx942"])
+def test_one_set_of_binaries_serves_every_batch_and_length(arch):
+    done = subprocess.run([sys.executable, CHECKS, arch, "compiles"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
 
 
 @pytest.mark.gpu
@@ -177,6 +188,25 @@ def test_a_mistake_names_its_argument(name, value, message):
         ssm_scan(**arguments | {name: value})
 
 
+@pytest.mark.parametrize(
+    ("arch", "options", "variant", "precision"),
+    [
+        ("sm90", {}, "chunked", "tf32x3"),
+        ("sm90", {"length": 1, "hidden_dim": 5}, "sequential", "tf32x3"),
+        ("sm90", {"batch": 1, "length": 10**6, "hidden_dim": 5, "state_dim": 1}, "chunked", "tf32x3"),
+        ("sm90", {"state_dim": 65, "mode": "training", "dtype": "fp16"}, "tree", "tf32x3"),
+        ("sm90", {"dtype": "fp64"}, "chunked", "ieee"),
+        ("sm80", {"mode": "backward"}, "chunked", "tf32x3"),
+        ("gfx942", {"hidden_dim": 1000, "dtype": "fp64"}, "tree", "ieee"),
+    ],
+)
+def test_a_call_gets_a_config_that_suits_it(monkeypatch, arch, options, variant, precision):
+    monkeypatch.setattr(dispatch, "gpu_of", lambda device: ("some GPU", get_arch(arch)))
+    workload = tuner.Workload("call", {"batch": 8, "length": 2000, "state_dim": 64, "hidden_dim": 64} | options)
+    choice = next(dispatcher.choices(workload, torch.device("cuda")))
+    assert (choice.variant, choice.config["precision"]) == (variant, precision)
+
+
 def test_variants_that_lose_accuracy_or_overflow_fail_verification():
     def doubling(u, A, B, C, initial, delta_t, mode, *, bits):
         x, power = delta_t * u.double() @ B.double().T, torch.eye(len(A)) + delta_t * A.double().T
@@ -196,3 +226,11 @@ def test_variants_that_lose_accuracy_or_overflow_fail_verification():
         ("plain", "torch", 0, "ok"),
         ("unstable", "torch", 0, "ok"),
     ]
+
+
+@pytest.mark.parametrize("page", ["scan.md", "add-an-op.md"])
+def test_the_examples_of_a_page_run(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (CHECKS.parents[2] / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    subprocess.run([sys.executable, "page.py"], check=True, cwd=tmp_path)
