@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dis
+import functools
 import hashlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -107,7 +108,7 @@ def _definition_parts(value: FunctionType | type) -> list[object]:
     if is_platform(value.__globals__.get("__name__")):
         return [value.__module__, value.__qualname__, vars(value).get("__wrapped__")]
     codes = list(_nested(value.__code__))
-    steps = [step for code in codes for step in dis.get_instructions(code)]
+    steps = [step for code in codes for step in _steps(code)]
     names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     attributes = {name for code in codes for name in code.co_names}
     imported = []
@@ -154,8 +155,13 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
+@functools.lru_cache(1024)
+def _steps(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
 def _instructions(code: CodeType) -> list[object]:
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
+    steps = [step for step in _steps(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
     parts: list[object] = [sys.version_info[:2], code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
     for step in steps:
         if step.opcode in dis.hasjrel:
