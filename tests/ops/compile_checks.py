@@ -86,6 +86,11 @@ def main(arch):
             assembly("pooling", variant, STEM | options | {"shape": [batch, *STEM["shape"][1:]]}, config)
             assert kernels[-1].hash == binary, (variant, batch)
 
+    for stride, dilation in ((2, 3), (3, 2), (4, 6), (5, 9), (7, 512)):
+        options = {"shape": [1, 1, dilation + 40], "window": 2, "stride": stride, "dilation": dilation, "padding": 1}
+        code = assembly("pooling", "gather", options | {"backward": True}, {"elements": 8, "num_warps": 8})
+        assert "s16x2" not in code, "ptxas 12.8 drops a constant that is added to such a pair"
+
 
 if __name__ == "__main__":
     main(sys.argv[1])

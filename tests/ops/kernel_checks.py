@@ -58,7 +58,7 @@ def assert_same(result, expected, tolerance, label):
     for got, want in zip(results, expected, strict=True):
         got, want = got.cpu().double(), want.cpu().double()
         torch.testing.assert_close(
-            got, want, rtol=tolerance, atol=tolerance, equal_nan=True, msg=f"{label}: {{}}".format
+            got, want, rtol=tolerance, atol=tolerance, equal_nan=True, msg=lambda text: f"{label}: {text}"
         )
 
 

@@ -4,6 +4,7 @@ import os
 import random
 import subprocess
 import sys
+from functools import partial
 from math import inf, nan
 
 import numpy as np
@@ -308,7 +309,10 @@ def test_a_call_that_was_made_before_still_notices_tracing_and_negated_views(dev
     x = torch.randn(1, 2, 8, device=device)
     expected = pooling.avg_pool1d(x, 2)
     same(pooling.avg_pool1d(torch._neg_view(-x), 2), expected)
-    same(make_fx(lambda x: pooling.avg_pool1d(x, 2))(x)(x * 2), expected * 2)
+    for trace in (make_fx, partial(make_fx, pre_dispatch=True), lambda function: partial(torch.jit.trace, function)):
+        traced = trace(lambda x: pooling.avg_pool1d(x, 2))(x)
+        assert "avg_pool" in traced.code
+        same(traced(x * 2), expected * 2)
     same(torch.vmap(lambda x: pooling.avg_pool1d(x, 2))(torch.stack([x, x * 2]))[1], expected * 2)
     with torch.inference_mode():
         same(pooling.avg_pool1d(x * 2, 2), expected * 2)

@@ -147,7 +147,7 @@ def drop_in(x: torch.Tensor, arguments: tuple[Any, ...]) -> Any:
     """`arguments` are a `Call`'s fields. All but a first call take the short way through the loop."""
     if torch.compiler.is_compiling():
         return _traced(x, Call(*arguments))
-    if type(x) not in PLAIN_TYPES or forward_ad._current_level >= 0:
+    if type(x) not in PLAIN_TYPES or torch._C._len_torch_dispatch_stack() or forward_ad._current_level >= 0:
         return by_torch(x, Call(*arguments))
     if has_torch_function_unary(x):
         return handle_torch_function(drop_in, (x,), x, arguments)
@@ -172,7 +172,10 @@ def drop_in(x: torch.Tensor, arguments: tuple[Any, ...]) -> Any:
 
 
 def _guard(x: torch.Tensor) -> Callable[[torch.Tensor], bool]:
-    """Dynamo's check, in one call, of type, dtype, device, strides, `requires_grad` and all that steers dispatch."""
+    """Dynamo's check, in one call, of type, dtype, device, strides, `requires_grad` and dispatch keys.
+
+    It sees tracing and `torch.func`, but neither dispatch modes nor forward-mode AD.
+    """
     guards: Any = torch._C._dynamo.guards
     guard = guards.TensorGuards(x, dynamic_dims_sizes=[list(x.shape)], dynamic_dims_strides=[list(x.stride())])
     return guard.check  # type: ignore[no-any-return]

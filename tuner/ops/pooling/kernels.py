@@ -215,9 +215,14 @@ def _inverse(number: int, modulus: int) -> int:
 
 
 @triton.jit
-def _last_reader(position: tl.tensor, LEVEL: tl.constexpr, POOL: tl.constexpr) -> tl.tensor:
-    """The last output whose taps line up with a position, if that is not before its first. Else a negative number."""
+def _last_reader(position: tl.tensor, zero: tl.tensor, LEVEL: tl.constexpr, POOL: tl.constexpr) -> tl.tensor:
+    """The last output whose taps line up with a position, if that is not before its first. Else a negative number.
+
+    Adding `zero` hides a number's range. LLVM would pack pairs of int16, and ptxas 12.8 drops constants from those.
+    """
     AXIS: tl.constexpr = POOL.axes[LEVEL]
+    if AXIS.dilation > 1:
+        position += zero
     nearest = tl.minimum((position + AXIS.pad_left) // AXIS.stride, AXIS.out_size - 1)
     if AXIS.out_size == 1:
         nearest = position * 0
@@ -226,10 +231,10 @@ def _last_reader(position: tl.tensor, LEVEL: tl.constexpr, POOL: tl.constexpr) -
         # Solves output * stride = position + pad_left, modulo the dilation.
         STEP: tl.constexpr = AXIS.reader_step
         COMMON: tl.constexpr = AXIS.dilation // AXIS.reader_step
-        phase = (position + AXIS.pad_left) // COMMON % STEP
+        phase = (position + AXIS.pad_left) // COMMON % STEP + zero
         if STEP > 2**15:
             phase = phase.to(tl.int64)
-        phase = (phase * _inverse(AXIS.stride // COMMON, STEP) % STEP).to(position.dtype)
+        phase = (phase * _inverse(AXIS.stride // COMMON, STEP) % STEP).to(position.dtype) + zero
         last = tl.where((position + AXIS.pad_left) % COMMON == 0, nearest - (nearest % STEP + STEP - phase) % STEP, -1)
     return last
 
@@ -254,7 +259,7 @@ def gather_gradients(
     plane = outer * (POOL.out_plane * POOL.inner) + inputs % POOL.inner
     lasts: tl.tuple = ()
     for level in tl.static_range(len(POOL.axes)):
-        lasts += (_last_reader(positions[level], level, POOL),)
+        lasts += (_last_reader(positions[level], tl.minimum(batch, 0), level, POOL),)
 
     wait_for_inputs(POOL)
     total = tl.zeros((BLOCK,), ACCUMULATOR)

@@ -41,19 +41,23 @@ def _dispatcher() -> Dispatcher:
 DISPATCHER = _dispatcher()
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+
+
+def _is_watched() -> bool:
+    """Whether something of torch's is tracing or transforming its ops. It would not see a kernel's launch."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or forward_ad._current_level >= 0
+    )
 
 
 def is_plain(x: Any) -> bool:
-    """Whether a kernel may be launched on it: it has memory, and nothing of torch's is tracing or transforming it."""
-    return (
-        type(x) in PLAIN_TYPES
-        and torch._C._has_storage(x)
-        and not (x.is_nested or x.is_neg())
-        and not torch._C._len_torch_dispatch_stack()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._get_tracing_state()
-        and forward_ad._current_level < 0
-    )
+    """Whether a kernel may be launched on it."""
+    return type(x) in PLAIN_TYPES and torch._C._has_storage(x) and not (x.is_nested or x.is_neg() or _is_watched())
 
 
 class Runner:
