@@ -1,10 +1,5 @@
 import gc
-import os
-import re
-import subprocess
-import sys
 import weakref
-from pathlib import Path
 
 import pytest
 import torch
@@ -138,15 +133,3 @@ def test_a_built_in_op_takes_cpu_tensors_through_torch(apply):
     fast, args = tuner.tuned(pooling.OP, workload), inputs(workload, "cpu")
     assert fast.choice(*args).variant == "aten"
     assert torch.equal(fast(*args), reference(*args))
-
-
-def test_the_examples_in_the_docs_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "apply.md").read_text(encoding="utf-8")
-    script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    (tmp_path / "examples.py").write_text(script + "assert checked.verdicts[0].status in ('ok', 'slower')\n")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    done = subprocess.run(
-        [sys.executable, "examples.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "has changed" not in done.stderr

@@ -1,9 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import tuner
+from tuner.store.writer import trials_in
+from tuner.winners import read
 
 
 def test_ops_are_found_by_name_and_as_attributes():
@@ -30,3 +33,14 @@ assert not {"torch", "triton", "pandas"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("op", tuner.ops.OP_NAMES)
+def test_each_shipped_winner_is_a_committed_trial(op):
+    root = Path(tuner.__file__).parents[1]
+    trials = [each for gpu in ("h100", "h200") for each in trials_in(root / "results" / gpu, op=op)]
+    winners = read(root / "tuner" / "ops" / op / "winners.json")
+    assert winners
+    for winner in winners:
+        own = [each for each in trials if (each.workload, each.gpu) == (winner.workload, winner.gpu)]
+        assert (winner.variant, winner.config, winner.time_us) in [(t.variant, t.config, t.time_us) for t in own]

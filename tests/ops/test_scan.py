@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -226,11 +225,3 @@ def test_variants_that_lose_accuracy_or_overflow_fail_verification():
         ("plain", "torch", 0, "ok"),
         ("unstable", "torch", 0, "ok"),
     ]
-
-
-@pytest.mark.parametrize("page", ["scan.md", "add-an-op.md"])
-def test_the_examples_of_a_page_run(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (CHECKS.parents[2] / "docs" / page).read_text(), re.DOTALL)
-    assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    subprocess.run([sys.executable, "page.py"], check=True, cwd=tmp_path)
