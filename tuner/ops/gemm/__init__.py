@@ -1,9 +1,9 @@
 """A block-scaled FP8 GEMM, in which the layout of the activation scales competes with the backend and the tile."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tuner import Op, Variant
+from tuner.lazy import loader
 from tuner.ops.gemm import space, waves, workloads
 
 if TYPE_CHECKING:
@@ -27,10 +27,4 @@ OP = Op(
     distance=waves.distance,
 )
 
-
-def __getattr__(name: str) -> Any:
-    """The functions load torch, which counting a space must not."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"{__name__}.functional"), name)
-    return value
+__getattr__ = loader(__name__, dict.fromkeys(("fp8_gemm", "fp8_linear", "preferred_layout"), "functional"))

@@ -1,9 +1,9 @@
 """Max, min, average and sum pooling in 1D, 2D and 3D: an op to tune, and drop-in functions that run its winners."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tuner import Op, Variant
+from tuner.lazy import loader
 from tuner.ops.pooling import space, workloads
 from tuner.ops.pooling.distance import distance
 from tuner.ops.pooling.tiles import CK_TILE_RULES, CK_TRAIT_RULES
@@ -58,11 +58,6 @@ OP = Op(
     distance=distance,
 )
 
-
-def __getattr__(name: str) -> Any:
-    """The functions load at first use, because they need torch and counting the op's spaces does not."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "models" if name in ("swap_modules", "workloads_of") else "functional"
-    globals()[name] = value = getattr(import_module(f"{__name__}.{module}"), name)
-    return value
+__getattr__ = loader(
+    __name__, dict.fromkeys(__all__, "functional") | dict.fromkeys(("swap_modules", "workloads_of"), "models")
+)

@@ -3,9 +3,9 @@
 The functions load at first use, since they need torch.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from tuner.lazy import loader
 from tuner.ops.scale_factors.layouts import LAYOUTS as LAYOUTS
 from tuner.ops.scale_factors.layouts import SfLayout as SfLayout
 from tuner.ops.scale_factors.op import OP as OP
@@ -36,9 +36,4 @@ _HOMES = {
 __all__ = ["LAYOUTS", "LAYOUT_RULES", "OP", "SfLayout"]
 __all__ += list(_HOMES)
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    function = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return function
+__getattr__ = loader(__name__, _HOMES)

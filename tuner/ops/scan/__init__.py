@@ -1,9 +1,9 @@
 """The dense linear recurrence `h += delta_t * (A h + B u)`, `y = C h`."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tuner import Op, Variant
+from tuner.lazy import loader
 from tuner.ops.scan import space, workloads
 
 if TYPE_CHECKING:
@@ -28,10 +28,4 @@ OP = Op(
     distance=workloads.distance,
 )
 
-
-def __getattr__(name: str) -> Any:
-    """`ssm_scan` needs torch, which counting the op's spaces must not load."""
-    if name != "ssm_scan":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = import_module(f"{__name__}.function").ssm_scan
-    return globals()[name]
+__getattr__ = loader(__name__, {"ssm_scan": "function"})
