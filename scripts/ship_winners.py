@@ -1,4 +1,4 @@
-"""Writes each op's winners.json from the committed results.
+"""Writes each op's winners.json from the committed results. Trials of a variant's earlier code are left out.
 
 python scripts/ship_winners.py [OP...]
 """
@@ -18,7 +18,9 @@ OPS = Path(tuner.__file__).with_name("ops")
 
 def write(op: str, path: Path) -> None:
     frame = pd.concat([tuner.load(store) for store in shipped_stores()], ignore_index=True)
-    export(frame[frame["op"] == op], "json", path)
+    frame = frame[frame["op"] == op]
+    newest = frame.sort_values("recorded_at").groupby("variant", observed=True)["source"].transform("last")
+    export(frame[frame["source"] == newest.reindex(frame.index)], "json", path)
 
 
 if __name__ == "__main__":
