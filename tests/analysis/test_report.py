@@ -53,6 +53,8 @@ def open_report(browser, tmp_path):
 
 def test_the_committed_results_draw_every_chart(open_report):
     page = open_report(RESULTS)
+    labels = page.locator("#workload option").all_text_contents()
+    page.select_option("#workload", label=next(each for each in labels if "resnet_stem_nhwc" in each))
     for chart in CHARTS:
         assert page.locator(f"#{chart} .point, #{chart} .hm image").count(), chart
     assert "enumerated" in page.text_content("#funnel")

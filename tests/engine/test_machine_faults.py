@@ -178,12 +178,14 @@ def test_a_cache_limit_that_is_no_number(monkeypatch):
 
 @pytest.mark.triton
 def test_an_assembler_that_is_killed_runs_again(tmp_path, monkeypatch):
+    from triton.backends.nvidia.compiler import get_ptxas
+
     (wrapper := tmp_path / "ptxas").write_text(
-        f'#!/bin/sh\n[ "$1" != --version ] && mkdir {tmp_path}/killed && kill -9 $$\n'
-        f'exec {triton.knobs.nvidia.ptxas.path} "$@"'
+        f'#!/bin/sh\n[ "$1" != --version ] && mkdir {tmp_path}/killed && kill -9 $$\nexec {get_ptxas(90).path} "$@"'
     )
     wrapper.chmod(0o755)
-    monkeypatch.setenv("TRITON_PTXAS_PATH", str(wrapper))
+    for name in ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"):  # Triton 3.9 takes the second for sm90.
+        monkeypatch.setenv(name, str(wrapper))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     assert tuner.tune(launch, {"BLOCK": [16]}, (torch.ones(16),))["status"].tolist() == ["compiled"]
     assert (tmp_path / "killed").exists()

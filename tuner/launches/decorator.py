@@ -43,7 +43,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
     _offered: list[TritonConfig] | None
 
     def __init__(self, fn: Any, configs: Any, key: Sequence[str], options: keyed.Options, **stock: Any) -> None:
-        super().__init__(fn, fn.arg_names, configs, key, **stock)
+        super().__init__(fn, fn.arg_names, configs, [name for name in key if name in fn.arg_names], **stock)
         self.trials: list[Trial] = []
         """Those of the latest tuning."""
         self._options, self._state = options, applied.state

@@ -28,6 +28,7 @@ from triton.runtime import jit
 from triton.runtime.cache import FileCacheManager, triton_key
 
 from tuner.measure.origins import is_platform
+from tuner.measure.triton_api.interpreter import keep_scalar_masks_boolean
 from tuner.space.archs import Arch
 
 _PTX_VERSION = 87
@@ -409,3 +410,7 @@ def _rebuild_kernel(
     if source is not None and hasattr(kernel, "src"):
         kernel._unsafe_update_src(source)
     return kernel
+
+
+if is_interpreting():
+    keep_scalar_masks_boolean()

@@ -30,6 +30,10 @@ from tuner.ops.gemm import workloads
 _SCALE_BLOCK = gl.constexpr(workloads.SCALE_BLOCK)
 _BAND = gl.constexpr(16)
 """Tiles run down a band this high before they move right, so those in flight share operands in L2."""
+# Triton 3.6 has only the long names, and 3.9 only the short ones.
+_tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
+_tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+_async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 
 
 class _Operand(NamedTuple):
@@ -97,7 +101,7 @@ def _copy_values(operand: _Operand, work: _Work, stage: gl.tensor, tile: gl.tens
         for block in gl.static_range(work.depth):
             slot = operand.value_ring.index(_slot(operand, work, stage, piece, block))
             column = (step * work.depth + block) * _SCALE_BLOCK
-            tma.async_copy_global_to_shared(operand.matrix, [row, column], work.full.index(stage), slot)
+            _tma_load(operand.matrix, [row, column], work.full.index(stage), slot)
 
 
 @gluon.jit
@@ -135,7 +139,7 @@ def _copy_scales(operand: _Operand, work: _Work, stage: gl.tensor, starts: gl.tu
         column = gl.minimum(step * work.depth + block, work.blocks - 1) // PER_WORD
         for piece in gl.static_range(operand.pieces):
             slot = operand.scale_ring.index(_slot(operand, work, stage, piece, block))
-            async_copy.async_copy_global_to_shared(slot, starts[piece] + column.to(gl.int64) * operand.strides[1])
+            _async_load(slot, starts[piece] + column.to(gl.int64) * operand.strides[1])
 
 
 @gluon.jit
@@ -267,7 +271,7 @@ def _store(out: _Result, total: gl.tensor, row: gl.tensor, column: gl.tensor, GR
             tma.store_wait(0)
             buffer.store(rounded)
             fence_async_shared()
-            tma.async_copy_shared_to_global(out.target, [row, column], buffer)
+            _tma_store(out.target, [row, column], buffer)
         else:
             buffer.store(rounded)
             LANES: gl.constexpr = min(32, total.shape[1])
