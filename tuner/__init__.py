@@ -6,8 +6,6 @@ Names load at first use, so that `import tuner` costs neither pandas, torch nor 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tuner.lazy import loader
-
 if TYPE_CHECKING:
     from tuner.analysis.comparison import compare as compare
     from tuner.analysis.page import report as report
@@ -64,7 +62,11 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    return import_module("tuner.ops") if name == "ops" else loader(__name__, _HOMES)(name)
+    if name == "ops":
+        return import_module("tuner.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+    return getattr(import_module(f"tuner.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

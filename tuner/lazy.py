@@ -1,4 +1,4 @@
-"""A package's names that load at their first use, so that importing the package waits for neither torch nor pandas."""
+"""An op's functions load at their first use, so that counting its spaces does not wait for torch."""
 
 import sys
 from collections.abc import Callable, Mapping
