@@ -76,14 +76,14 @@ def _gpus(frame: pd.DataFrame) -> list[str]:
 
 def _beside_shipped(frame: pd.DataFrame, folders: list[Path]) -> pd.DataFrame:
     """The trials of a lone GPU are joined by the other GPUs' that ship with the package, for the same workloads."""
-    if len(_gpus(frame)) != 1:
+    if len(own := _gpus(frame)) != 1:
         return frame
     from tuner.analysis.comparison import current_trials
     from tuner.cli.output import tell
     from tuner.engine.transfer import shipped_stores
     from tuner.store import load
 
-    others = [store for store in shipped_stores() if _gpus(load(store)) != _gpus(frame)]
+    others = [store for store in shipped_stores() if _gpus(load(store)) != own]
     both, keys = load(*folders, *others), ["op", "workload"]
     both = current_trials(both[both.set_index(keys).index.isin(frame.set_index(keys).index)])
     if len(_gpus(both)) == 1:

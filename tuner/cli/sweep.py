@@ -161,8 +161,14 @@ def _run(
         sweep = partial(tuning.sweep, job.op, job.workloads, timeout=settings.timeout, **common)
         try:
             with progress.shown():
-                search: dict[str, Any] = {"search": settings.search, "seed": settings.seed, "trials": settings.trials}
-                sweep(**search, budget=share, only=only, progress=progress)
+                sweep(
+                    search=settings.search,
+                    seed=settings.seed,
+                    trials=settings.trials,
+                    budget=share,
+                    only=only,
+                    progress=progress,
+                )
                 if len(tallies) > 1:  # The comparison says what each model's winner loses on the others.
                     sweep(only=winners_of_all(tallies), progress=progress.of_new_trials)
         except NodesLost as error:  # Other models may be left for the later jobs.
