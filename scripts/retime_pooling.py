@@ -1,4 +1,4 @@
-"""Times another GPU's best pooling configs on this one, which is how the H200's shipped winners are recorded.
+"""Times another GPU's best pooling configs on this one: a quick way to record winners for it.
 
     python scripts/retime_pooling.py results/h100 OUT [--top N]
 
