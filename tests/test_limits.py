@@ -7,8 +7,8 @@ import pytest
 
 import tuner
 from tuner import TunerError, winners
+from tuner.reading import read_document
 from tuner.space import enumeration
-from tuner.space.sweep_file import read_document
 from tuner.store import imports
 
 

@@ -1,12 +1,16 @@
-"""The limits on a file that a user hands in. Past them it is refused before any work is done on it."""
+"""Reads a file that a user hands in. Past a limit it is refused, before any work is done on it."""
 
 import gzip
+import json
 import os
+import re
+import tomllib
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import TunerError
 
+MAX_DOCUMENT_BYTES = 2**23
 MAX_DEPTH = 50
 MAX_BITS = 4096
 """Of an integer. Python refuses to print one a few times larger."""
@@ -18,6 +22,28 @@ def read_at_most(path: Path, most_bytes: int, *, gzipped: bool = False) -> bytes
         if os.fstat(file.fileno()).st_size <= most_bytes and len(data := file.read(most_bytes + 1)) <= most_bytes:
             return data
     raise TunerError(f"{path} holds more than {most_bytes:,} bytes, the most for a file of its kind. Split it.")
+
+
+def read_document(path: Path) -> Any:
+    """What a `.json` file holds as JSON, or any other as TOML."""
+    is_json = path.suffix.lower() == ".json"
+    try:
+        text = re.sub(r"\r\n?", "\n", read_at_most(path, MAX_DOCUMENT_BYTES).decode("utf-8-sig"))
+        return checked_document(json.loads(text) if is_json else tomllib.loads(text), path)
+    except RecursionError:
+        raise _too_deep(path) from None
+    except OSError as error:
+        raise TunerError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise TunerError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        # The line's repr shows what an editor hides, such as a no-break space.
+        number = re.search(r"line (\d+)", str(error))
+        line = "".join(text.split("\n")[int(number[1]) - 1 :][:1]).strip(" \t") if number else ""
+        quote = f", in {line[:80]!r}" if line else ""
+        raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}{quote}") from None
+    except ValueError as error:
+        raise TunerError(f"{path} has a number that cannot be read ({str(error).partition(';')[0]})") from None
 
 
 def checked_document(document: Any, path: Path | str) -> Any:
@@ -34,8 +60,8 @@ def checked_document(document: Any, path: Path | str) -> Any:
                 raise TunerError(f"{path} has an integer of more than {MAX_BITS:,} bits; correct it")
         if not (level := inner):
             return document
-    raise too_deep(path)
+    raise _too_deep(path)
 
 
-def too_deep(path: Path | str) -> TunerError:
+def _too_deep(path: Path | str) -> TunerError:
     return TunerError(f"{path} is nested more than {MAX_DEPTH} deep; flatten it")

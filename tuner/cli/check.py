@@ -83,7 +83,7 @@ def _share(threshold: str) -> float:
 
 
 def _selected(winners: list[Winner], **wanted: list[str] | None) -> list[Winner]:
-    from tuner.space.sweep_file import unknown
+    from tuner.mistakes import unknown
 
     for key, names in wanted.items():
         known = dict.fromkeys(getattr(each, key) for each in winners)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.errors import TunerError
-from tuner.space.sweep_file import unknown
+from tuner.mistakes import unknown
 from tuner.store import load
 
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at
 from tuner.ops import get_op
 from tuner.ops.pooling.ck import VARIANTS, CkConfig, is_ck_config, read_ck_config
+from tuner.reading import read_document
 from tuner.space.archs import DEFAULT_ARCH, Arch, get_arch
-from tuner.space.sweep_file import JobSpec, Settings, find_file, mistakes_at, parse_sweep_file, read_document
+from tuner.space.sweep_file import JobSpec, Settings, find_file, parse_sweep_file
 from tuner.space.sweep_jobs import Job, applicable, bare_job, build_jobs
 from tuner.space.t1 import space_from_t1
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from tuner.cli.output import Figure, config_text, plural, print_json, say, say_figures
 from tuner.errors import TunerError
+from tuner.mistakes import unknown
 from tuner.ops.pooling.ck import CkConfig
 from tuner.records import Skipped
 from tuner.space import Space, Value
 from tuner.space.archs import Arch
 from tuner.space.sweep_counts import Count, VariantCount, count, count_product, count_sum
-from tuner.space.sweep_file import unknown
 
 
 def names(counted: VariantCount) -> dict[str, str]:

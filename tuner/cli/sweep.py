@@ -65,8 +65,9 @@ def sweep(
     from tuner.cli.source import arch_option, read_source
     from tuner.cli.tally import Tally
     from tuner.measure.crew import NodesLost
+    from tuner.mistakes import mistakes_at
     from tuner.search import check_search
-    from tuner.space.sweep_file import mistakes_at, seconds
+    from tuner.space.sweep_file import seconds
     from tuner.store import Store
 
     target, chosen = arch_option(arch), _gpus_option(gpus, ray)

@@ -18,12 +18,12 @@ from tuner.launches.relaunch import VARIANT
 from tuner.measure import warm_up
 from tuner.measure.job import Arguments
 from tuner.measure.triton_api import wrappers
+from tuner.mistakes import suggest
 from tuner.op import Op, Variant
 from tuner.records import Trial
 from tuner.search import Choice
 from tuner.space import Config, Space
 from tuner.space.sweep_kernels import KernelSpec, read_kernels
-from tuner.space.values import suggest
 from tuner.store import Store, to_frame
 from tuner.store.files import StrPath
 

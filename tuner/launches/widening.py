@@ -14,8 +14,8 @@ from tuner.launches.configs import constants_of, encode, encode_all, objects_of,
 from tuner.launches.grid_ties import tied_to_grid
 from tuner.launches.relaunch import Choices
 from tuner.measure.triton_api.wrappers import OPTIONS, Call, TritonConfig, config_from
+from tuner.mistakes import mistakes_at, unknown
 from tuner.space import Space, Value
-from tuner.space.sweep_file import mistakes_at, unknown
 from tuner.space.sweep_kernels import KernelSpec
 from tuner.space.values import typed
 

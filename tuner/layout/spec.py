@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.errors import TunerError
 from tuner.layout.algebra import Layout, dense_strides, integers
-from tuner.space.values import suggest
+from tuner.mistakes import suggest
 
 _ELEMENTS = {
     "bool": (1, "i1"),

@@ -5,8 +5,8 @@ from pkgutil import iter_modules
 from types import ModuleType
 
 from tuner.errors import TunerError
+from tuner.mistakes import suggest
 from tuner.op import Op
-from tuner.space.values import suggest
 
 OP_NAMES = tuple(module.name for module in iter_modules(__path__) if module.ispkg)
 """Each package in this folder is an op, and holds it as `OP`."""

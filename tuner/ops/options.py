@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from tuner.errors import TunerError
-from tuner.space.values import suggest
+from tuner.mistakes import suggest
 
 Positive = Annotated[int, Meta(gt=0, description="a whole number above 0")]
 NonNegative = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]

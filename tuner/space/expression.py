@@ -10,8 +10,9 @@ from itertools import pairwise
 from typing import Any
 
 from tuner.errors import TunerError
+from tuner.mistakes import suggest
 from tuner.space.operations import COMPARISONS, OPERATIONS
-from tuner.space.values import plain, suggest
+from tuner.space.values import plain
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100

@@ -11,8 +11,9 @@ from itertools import islice
 from typing import Any, NoReturn, TypeAlias
 
 from tuner.errors import TunerError
+from tuner.mistakes import suggest
 from tuner.space.expression import Node, conjuncts, evaluate, parse_syntax, to_node
-from tuner.space.values import Value, spell, suggest
+from tuner.space.values import Value, spell
 
 Rule: TypeAlias = str | Callable[..., object]
 Rules: TypeAlias = Mapping[str, Rule] | Iterable[Rule]

@@ -11,7 +11,7 @@ from importlib.util import decode_source, find_spec
 from pathlib import Path
 
 from tuner.errors import TunerError
-from tuner.space.sweep_file import unknown
+from tuner.mistakes import unknown
 
 
 @dataclass(frozen=True)

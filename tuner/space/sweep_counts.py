@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tuner.mistakes import mistakes_at
 from tuner.op import Variant
 from tuner.records import Skipped
 from tuner.space import Space
 from tuner.space.archs import Arch
-from tuner.space.sweep_file import mistakes_at
 from tuner.space.sweep_jobs import Job, applicable
 
 MAX_KEYED_CONFIGS = 100_000

@@ -5,9 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -16,11 +14,9 @@ from typing import Annotated, Any
 import msgspec
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at, unknown
 from tuner.op import Workload
-from tuner.reading import checked_document, read_at_most, too_deep
-from tuner.space.values import Config, Value, suggest
-
-MAX_BYTES = 2**23
+from tuner.space.values import Config, Value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,28 +122,6 @@ def find_file(file_or_name: str) -> Path:
     raise TunerError(f"there is no file {file_or_name!r}; {fix}")
 
 
-def read_document(path: Path) -> Any:
-    """What a `.json` file holds as JSON, or any other as TOML."""
-    is_json = path.suffix.lower() == ".json"
-    try:
-        text = re.sub(r"\r\n?", "\n", read_at_most(path, MAX_BYTES).decode("utf-8-sig"))
-        return checked_document(json.loads(text) if is_json else tomllib.loads(text), path)
-    except RecursionError:
-        raise too_deep(path) from None
-    except OSError as error:
-        raise TunerError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise TunerError(f"{path} is not UTF-8 text (see byte {error.start}); save it as UTF-8") from None
-    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
-        # The line's repr shows what an editor hides, such as a no-break space.
-        number = re.search(r"line (\d+)", str(error))
-        line = "".join(text.split("\n")[int(number[1]) - 1 :][:1]).strip(" \t") if number else ""
-        quote = f", in {line[:80]!r}" if line else ""
-        raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}{quote}") from None
-    except ValueError as error:
-        raise TunerError(f"{path} has a number that cannot be read ({str(error).partition(';')[0]})") from None
-
-
 def parse_sweep_file(document: Mapping[str, Any], place: str) -> SweepFile:
     """Check a sweep file's keys and types. `place` starts every message."""
     with mistakes_at(place):
@@ -187,19 +161,6 @@ def seconds(duration: float | str, key: str) -> float:
     if not 0 < total < math.inf:
         raise TunerError(f"{key} must be {_DURATION}, not {duration!r}")
     return total
-
-
-def unknown(kind: str, name: str, known: Iterable[str]) -> TunerError:
-    return TunerError(f"unknown {kind} {name!r}; {suggest(name, known)}")
-
-
-@contextmanager
-def mistakes_at(place: str) -> Iterator[None]:
-    """Put the place in front of any `TunerError` raised inside."""
-    try:
-        yield
-    except TunerError as error:
-        raise TunerError(f"{place}: {error}") from None
 
 
 def _checked(table: Mapping[str, Any], keys: Mapping[str, tuple[Any, str]]) -> dict[str, Any]:

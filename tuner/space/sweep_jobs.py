@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at, unknown
 from tuner.op import Op, Variant, Workload
 from tuner.space import Space, Value
 from tuner.space.archs import ARCHS, Arch
 from tuner.space.expression import parse_syntax
 from tuner.space.sweep_code import locate
-from tuner.space.sweep_file import JobSpec, mistakes_at, unknown
+from tuner.space.sweep_file import JobSpec
 
 _FUNCTION_KEYS = ("inputs", "reference", "default", "outputs")
 _NO_FUNCTION = ""

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.errors import TunerError
-from tuner.space import sweep_file
-from tuner.space.sweep_file import Settings, find_file, mistakes_at, read_document
+from tuner.mistakes import mistakes_at
+from tuner.reading import read_document
+from tuner.space.sweep_file import Settings, find_file, parse_sweep_file
 from tuner.space.values import Value, checked_parameters
 
 
@@ -22,7 +23,7 @@ class KernelSpec:
 
 def read_kernels(file_or_name: str) -> tuple[Settings, dict[str, KernelSpec]]:
     path = find_file(file_or_name)
-    file = sweep_file.parse_sweep_file(read_document(path), str(path))
+    file = parse_sweep_file(read_document(path), str(path))
     specs: dict[str, KernelSpec] = {}
     for job in file.jobs:
         with mistakes_at(job.place):

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at, suggest
+from tuner.reading import read_document
 from tuner.space.expression import Node, evaluate, parse_syntax, to_node
 from tuner.space.operations import FAILURES
 from tuner.space.space import Space
-from tuner.space.sweep_file import mistakes_at, read_document
-from tuner.space.values import MAX_VALUES, suggest
+from tuner.space.values import MAX_VALUES
 
 _JSON_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 _TYPES: dict[str, tuple[type[Any], ...]] = {

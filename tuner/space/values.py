@@ -1,9 +1,8 @@
 """The values that parameters and constants may have, and the checks on them as a user wrote them."""
 
-import difflib
 import math
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -47,14 +46,6 @@ def checked_parameters(parameters: object) -> dict[str, tuple[Value, ...]]:
 
 def checked_constants(constants: object) -> dict[str, Value]:
     return {name: plain(value, f"constant {name!r}") for name, value in _by_name(constants, "constants").items()}
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The fix for a name that is not among those known."""
-    by_lower_case = {each.lower(): each for each in known}
-    if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]!r}?"
-    return f"the known names are {', '.join(by_lower_case.values())}" if by_lower_case else "no names are defined"
 
 
 def spell(values: Mapping[str, Value]) -> str:

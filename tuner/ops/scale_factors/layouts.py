@@ -11,9 +11,9 @@ from math import prod
 from typing import Literal, TypeAlias
 
 from tuner import Layout, Rejection, TensorSpec, TunerError
+from tuner.mistakes import suggest
 from tuner.space.archs import ARCHS
 from tuner.space.operations import cdiv
-from tuner.space.values import suggest
 
 Shape: TypeAlias = Sequence[int]
 
