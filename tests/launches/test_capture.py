@@ -11,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import tuner
 from tuner.launches import outcomes
 from tuner.launches.grid_ties import tied_to_grid
+from tuner.launches.loop_steps import loop_steps
 from tuner.measure.fingerprint import kernel_digest
 from tuner.records import Trial
 
@@ -183,6 +184,67 @@ def test_ties_to_the_grid_are_followed_through_values():
         tl.store(x + start // B + tl.arange(0, C), start * tl.load(x + tl.arange(0, D)))
 
     assert tied_to_grid(triton.jit(body)) == {"A", "B"}
+
+
+def summed(x, y, n, seed, STEP: tl.constexpr):
+    lanes = tl.arange(0, STEP)
+    total = tl.zeros([STEP], tl.float32)
+    for start in range(0, n, STEP):
+        total += tl.load(x + (start + lanes))
+    tl.store(y, tl.sum(total))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("tl.store(y, tl.sum(total))", "tl.store(y + lanes, total)"),
+        ("tl.store(y,", "tl.store(y + tl.program_id(0) * STEP,"),
+        ("total +=", "total += tl.load(y + start // 128) *"),
+        ("(start + lanes)", "lanes"),
+        ("    lanes =", "    n = tl.load(y)\n    lanes ="),
+        ("range(0, n,", "range(0, tl.load(y),"),
+        ("range(0, n,", "range(seed, n,"),
+        ("    total =", "    lanes += 1\n    total ="),
+    ],
+)
+def test_a_constant_with_any_other_use_is_no_loop_step(old, new):
+    kernel = triton.jit(summed)
+    assert loop_steps(kernel) == {"STEP": {"n"}}
+    kernel._unsafe_update_src(kernel.src.replace(old, new))
+    assert loop_steps(kernel) == {}
+
+
+@pytest.mark.parametrize(("n", "steps"), [(128, [16, 32, 64, 128]), (192, [16, 32, 64]), (200, [16, 32, 64, 128, 256])])
+def test_a_loops_step_is_varied_but_never_past_an_end_that_may_have_no_mask(no_gpu, sweeps, n, steps):
+    with tuner.capture():
+        triton.jit(summed)[(1,)](torch.ones(256), torch.ones(1), n, 3, 64)
+    assert values(sweeps[0])["STEP"] == steps
+
+
+def test_a_pinned_step_fits_another_seed_but_not_another_length(no_gpu, winners, spy):
+    kernel = triton.jit(summed)
+
+    def program(n=128, seed=3):
+        kernel[(1,)](torch.ones(256), torch.ones(1), n, seed, STEP=64)
+
+    path = winners(program)
+    launches = spy(kernel)
+    with tuner.apply(path):
+        program(seed=77), program(n=192)
+    assert [each["STEP"] for each in launches] == [128, 64]
+
+
+def test_a_step_that_changes_the_result_never_wins(device):
+    @triton.jit
+    def normalise_blocks(x, n, BLOCK: tl.constexpr):
+        for start in range(0, n, BLOCK):
+            offsets = start + tl.arange(0, BLOCK)
+            tl.store(x + offsets, tl.load(x + offsets) / tl.sum(tl.load(x + offsets)))
+
+    with tuner.capture(trials=6, search="random") as session:
+        normalise_blocks[(1,)](torch.rand(64, device=device), 64, 32)
+    verdicts = {(each.config["BLOCK"] == 32, each.status) for each in session.results[0].trials}
+    assert {status for is_callers, status in verdicts if not is_callers} - {"duplicate"} == {"wrong"}
 
 
 def test_a_pinned_winner_fits_only_its_own_launch(no_gpu, winners, spy):

@@ -145,7 +145,7 @@ class Recorder:
         try:
             if spec is not None:
                 widening.check_names(call, spec)
-            own = call.own_configs(list(spec.parameters) if spec else ())
+            own = widening.own_configs(call, spec)
             original = call.chosen() if call.is_autotuned else own[0]
             try:
                 recorded.choices = widening.choices_for(call, original, spec)

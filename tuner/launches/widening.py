@@ -12,6 +12,7 @@ from tuner.errors import TunerError
 from tuner.launches.arguments import grid_of
 from tuner.launches.configs import constants_of, encode, encode_all, objects_of, rebuilt, spelled
 from tuner.launches.grid_ties import tied_to_grid
+from tuner.launches.loop_steps import loop_steps
 from tuner.launches.relaunch import Choices
 from tuner.measure.triton_api.wrappers import OPTIONS, Call, TritonConfig, config_from
 from tuner.mistakes import mistakes_at, unknown
@@ -21,6 +22,7 @@ from tuner.space.values import typed
 
 MOST_CONFIGS = 100_000
 _MOST_WIDENED = 6000
+_MOST_STEPS = 2
 _STAGES = (1, 2, 3, 4, 5)
 _WARPS = (1, 2, 4, 8, 16, 32)
 _SMALLEST_TILE = 16
@@ -29,9 +31,16 @@ _SMALLEST_TILE = 16
 _log = logging.getLogger("tuner")
 
 
+def own_configs(call: Call, spec: KernelSpec | None) -> list[TritonConfig]:
+    """The autotuner's list, or else the caller's values of all that will be varied."""
+    return call.own_configs(list(spec.parameters if spec else _step_sizes(call)))
+
+
 def choices_for(call: Call, original: TritonConfig, spec: KernelSpec | None) -> Choices:
     """The original comes first. The kernel's prune hooks judge all others."""
-    own = call.own_configs(list(spec.parameters) if spec else ())
+    own = own_configs(call, spec)
+    if spec is None and not call.is_autotuned:
+        return Choices.of(call, [original, *map(config_from, _product(_step_sizes(call) | _options(own)))])
     names = (spec.parameters.keys() if spec else original.kwargs.keys()) - set(OPTIONS)
     unread = {name for name in names if not _grid_follows(call, original, name)}
     fixed = unread & tied_to_grid(call.kernel, tiles_only=unread != names) if unread else set()
@@ -66,9 +75,9 @@ def has_new_constants(choices: Choices, own: Sequence[TritonConfig]) -> bool:
 def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str]) -> list[TritonConfig]:
     """Every listed combination of constants with more warps and stages and, where the grid follows, nearby sizes."""
     bases = [(each.all_kwargs(), each.pre_hook) for each in {constants_of(encode(each)): each for each in own}.values()]
-    options = {"num_warps": _warps(own), "num_stages": sorted({*_STAGES, *(each.num_stages or 1 for each in own)})}
+    options = _options(own)
     alike = all(each.kwargs.keys() == own[0].kwargs.keys() and each.pre_hook == own[0].pre_hook for each in own)
-    if call.is_autotuned and own[0].kwargs.keys() - fixed and alike:
+    if own[0].kwargs.keys() - fixed and alike:
         listed = {
             name: _distinct([values.get(name) for values, _ in bases]) for name in bases[0][0] if name not in options
         }
@@ -83,6 +92,32 @@ def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str]) -> list[T
             if math.prod(map(len, parameters.values())) <= _MOST_WIDENED:
                 return [*own, *(config_from(each, own[0].pre_hook) for each in _product(parameters))]
     return [*own, *(config_from(values | each, hook) for values, hook in bases for each in _product(options))]
+
+
+def _step_sizes(call: Call) -> dict[str, list[int]]:
+    """Powers of two for each constant that the caller passes as a loop's step, and that the grid does not read."""
+    if call.is_autotuned:
+        return {}
+    named, sizes = call.named() | call.resolve(call.own_configs()[0])[0], {}
+    for name, stop_names in sorted(loop_steps(call.kernel).items())[:_MOST_STEPS]:
+        step, stops = named.get(name), [named.get(each) for each in stop_names]
+        ends = [each for each in stops if type(each) is int]
+        if name not in call.constants or type(step) is not int or step.bit_count() != 1 or len(ends) < len(stops):
+            continue
+        if not _grid_follows(call, call.own_configs([name])[0], name):
+            shorter = [step >> shift for shift in (4, 3, 2, 1) if step >> shift >= _SMALLEST_TILE]
+            # A loop that its step divides may have no mask, so a longer step must divide it too.
+            longer = [
+                each
+                for each in (2 * step, 4 * step)
+                if each < 2 * max(ends) and all(end % step or not end % each for end in ends)
+            ]
+            sizes[name] = [*shorter, step, *longer]
+    return sizes
+
+
+def _options(own: Sequence[TritonConfig]) -> dict[str, list[int]]:
+    return {"num_warps": _warps(own), "num_stages": sorted({*_STAGES, *(each.num_stages or 1 for each in own)})}
 
 
 def _warps(own: Sequence[TritonConfig]) -> list[int]:
