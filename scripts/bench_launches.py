@@ -1,6 +1,7 @@
 """Benchmarks of tuning kernels that were not written for us. Each needs a GPU, and starts from an empty Triton cache.
 
 python scripts/bench_launches.py first-call   # triton.autotune and tuner.autotune, with 4, 16 and 64 configs
+python scripts/bench_launches.py interfaces   # each way to tune a layer norm, at three sizes, as whole processes
 python scripts/bench_launches.py libraries    # six kernels of fla, Liger and torchao under `tuner run`
 python scripts/bench_launches.py vllm         # vLLM's block-FP8 kernel, exported and read back by vLLM's code
 """
@@ -31,15 +32,19 @@ def start(work, *args, site=None, cache="cache", **variables):
     environment = os.environ | {"PYTHONPATH": path, "TRITON_CACHE_DIR": str(work / cache)} | variables
     environment.pop("TUNER_STORE", None)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, *map(str, args)], env=environment, **pipes)
+    return subprocess.Popen([sys.executable, *map(str, args)], cwd=work, env=environment, **pipes)
+
+
+def output(process):
+    """One that has done its imports ahead waits for this line."""
+    printed, _ = process.communicate(b"go\n")
+    if process.returncode:
+        sys.exit(f"{process.args} failed: {printed.decode()}")
+    return printed
 
 
 def finish(process):
-    """The JSON that it prints. One that has done its imports ahead waits for this line."""
-    output, _ = process.communicate(b"go\n")
-    if process.returncode:
-        sys.exit(f"{process.args} failed: {output.decode()}")
-    return json.loads(output)
+    return json.loads(output(process))
 
 
 def python(*args, **options):
@@ -58,6 +63,32 @@ def first_call(work, options):
             f"{count:7}  {who:9}  {each['first_call_s']:8.2f} s  {each['since_imports_s']:11.2f} s  "
             f"{each['kernel_us']:5.1f} us  {each['launch_us']:4.1f} us"
         )
+
+
+def interfaces(work, options):
+    program, file = HERE / "layer_norm.py", work / "sweep.toml"
+    space = "[parameters]\nROWS = [1, 2, 4, 8]\nnum_warps = [1, 2, 4, 8, 16]"
+    (work / "kernels.toml").write_text(f'kernel = "layer_norm_kernel"\n{space}')
+    roles = {"function": "layer_norm", "inputs": "inputs", "reference": "reference"}
+    functions = "".join(f'{role} = "{program}:{name}"\n' for role, name in roles.items())
+    ways = {
+        "sweep": lambda shape: ["-m", "tuner", "sweep", file, "--out", "store"],
+        "tune": lambda shape: [program, "tune", *shape],
+        "autotune": lambda shape: [program, "tuner", *shape],
+        "run": lambda shape: ["-m", "tuner", "run", "--sweep", work / "kernels.toml", program, "plain", *shape],
+        "triton": lambda shape: [program, "triton", *shape],
+    }
+    print(f"{'shape':16} {'way':9} {'process':>8} trials  best")
+    for size in options.sizes:
+        shape = list(map(int, size.split("x")))
+        file.write_text(f'{functions}workloads = [{{ name = "{size}", shape = {shape} }}]\n{space}')
+        for way in options.ways or ways:
+            (folder := work / f"{size}-{way}").mkdir()
+            began = time.monotonic()
+            output(start(folder, *ways[way](shape)))
+            print(f"{size:16} {way:9} {time.monotonic() - began:6.1f} s", end="")
+            trials = tuner.load(folder) if way != "triton" else None
+            print("" if trials is None else f" {len(trials):6}  {trials['time_us'].min():.1f} us", flush=True)
 
 
 def libraries(work, options):
@@ -82,7 +113,7 @@ def libraries(work, options):
 
 def vllm(work, options):
     site, store, n, k = work / "site-packages", work / "store", 4096, 7168
-    configs = thin_vllm.build(options.site, site)
+    configs = thin_vllm.build(Path(options.site), site)
     file = work / "sweep.toml"
     file.write_text(
         f'op = "tuner.serving:VLLM_GEMM"\nworkloads = [{{ name = "w", n = {n}, k = {k}, m = {options.m} }}]'
@@ -102,13 +133,17 @@ def vllm(work, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["first-call", *PACKAGES])
-    parser.add_argument("--site", type=Path, help="a folder that has the packages already; otherwise pip fetches them")
+    parser.add_argument("benchmark", choices=["first-call", "interfaces", *PACKAGES])
+    parser.add_argument(
+        "--site", type=os.path.abspath, help="a folder that has the packages; otherwise pip fetches them"
+    )
     parser.add_argument("--work", type=Path, help="an empty folder in which to leave the stores and the winners")
     parser.add_argument("--budget", default="60s")
-    parser.add_argument("--sweep", help="a sweep file for the libraries' kernels")
+    parser.add_argument("--sweep", type=os.path.abspath, help="a sweep file for the libraries' kernels")
     parser.add_argument("--configs", type=int, nargs="+", default=[4, 16, 64])
     parser.add_argument("--m", type=int, nargs="+", default=[1, 64, 512, 4096])
+    parser.add_argument("--sizes", nargs="+", default=["1000x768", "20000x3072", "200000x3072"])
+    parser.add_argument("--ways", nargs="+", choices=["sweep", "tune", "autotune", "run", "triton"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (options.work or Path(scratch)).absolute()
@@ -117,7 +152,8 @@ def main():
             options.site = Path(scratch) / "fetched" / "site-packages"
             install = ["install", "--quiet", "--no-deps", "--target", options.site, *PACKAGES[options.benchmark]]
             subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-        {"first-call": first_call, "libraries": libraries, "vllm": vllm}[options.benchmark](work, options)
+        benchmarks = {"first-call": first_call, "interfaces": interfaces, "libraries": libraries, "vllm": vllm}
+        benchmarks[options.benchmark](work, options)
 
 
 if __name__ == "__main__":

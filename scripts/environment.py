@@ -56,10 +56,7 @@ def is_met(name: str, requirement: str) -> bool:
 def constraints(wanted: dict[str, str]) -> list[str]:
     """What keeps pip from covering the user's torch, Triton and NumPy with others."""
     kept = {name: installed(name) for name in (*NEVER_REPLACED, "numpy") if is_met(name, wanted[name])}
-    pins = [f"{name}=={version}" for name, version in kept.items() if version]
-    if "numpy" not in kept and release(kept.get("triton") or "")[:2] == [3, 6]:
-        pins.append("numpy<2.4")  # Triton 3.6's interpreter fails on later releases.
-    return pins
+    return [f"{name}=={version}" for name, version in kept.items() if version]
 
 
 def run(*command: str | Path) -> None:

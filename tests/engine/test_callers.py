@@ -139,6 +139,21 @@ def test_only_tries_the_listed_configs_that_pass_the_rules():
     assert sorted(zip(frame["workload"], frame["ms"], strict=True)) == [("a", 2), ("a", 7)]
 
 
+def test_the_listed_configs_of_all_workloads_are_compiled_once_and_before_any_is_run(tmp_path):
+    def logged(x, ms):
+        with (tmp_path / "calls").open("a") as file:
+            print(x.device.type, file=file)
+        return x + 1
+
+    variant = tuner.Variant("logged", logged, tuner.Space({"ms": [1, 2]}), default={"ms": 1})
+    op = tuner.Op("logged", [variant], lambda workload, device: (torch.ones(2, device=device),))
+    only = {name: [("logged", {"ms": 1}), ("logged", {"ms": 2})] for name in "abc"}
+    frame = tuner.sweep(op, list(map(tuner.Workload, only)), only=only)
+    calls = (tmp_path / "calls").read_text().split()
+    assert calls[:6] == ["meta"] * 6 and "meta" not in calls[6:]
+    assert frame["status"].tolist() == ["ok"] * 6
+
+
 @pytest.mark.parametrize("options", [{}, {"search": "random", "budget": 0.01}])
 def test_a_space_of_duplicates_is_not_walked_to_its_end(options):
     space = tuner.Space({"a": [1, 2], "b": range(1000), "c": range(1000)})

@@ -49,9 +49,9 @@ def device(request):
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
     """Not through the environment, which would restart the workers for each test."""
-    from tuner.launches import memory
+    from tuner.launches import switches
 
-    monkeypatch.setattr(memory, "default_store", lambda: tmp_path / "store")
+    monkeypatch.setattr(switches, "default_store", lambda: tmp_path / "store")
     return tmp_path / "store"
 
 

@@ -10,7 +10,7 @@ import triton.language as tl
 
 import tuner
 from tuner.export import export
-from tuner.launches import keyed, outcomes
+from tuner.launches import outcomes
 
 pytestmark = pytest.mark.triton
 
@@ -189,11 +189,11 @@ def test_the_switch_forbids_tuning_and_an_export_serves_instead(no_gpu, sweeps, 
         launch(kernel := tuned(blocks(32, 64), store=tmp_path / "empty"), no_gpu, n)
         return kernel.best_config.kwargs["BLOCK"]
 
-    monkeypatch.setenv(keyed.SWITCH, "off")
+    monkeypatch.setenv("TUNER_TUNING", "off")
     assert block(300) == 32
     with tuner.apply(tmp_path / "best.json"):
         assert (block(300), block(500)) == (64, 64)
-        monkeypatch.setenv(keyed.SWITCH, "error")
+        monkeypatch.setenv("TUNER_TUNING", "error")
         assert block(300) == 64
         with pytest.raises(tuner.TunerError, match="forbids tuning"):
             block(500)

@@ -89,7 +89,7 @@ def test_only_what_is_missing_is_added_and_a_failed_set_up_is_redone(machine):
     assert "The set-up failed" in failed.stderr
 
     machine.publish("optuna", "4.0", "Requires-Dist: torch\n")
-    versions = "2.3 4.0 2.11.0+cu128 3.6.0"
+    versions = "2.4 4.0 2.11.0+cu128 3.6.0"
     assert machine.run("run").stdout == f"{versions} user []\n"
     assert machine.run("test", "-x").stdout == f"{versions} my checkout ['-x']\n"
     shutil.rmtree(machine.folder / "wheels")

@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tuner.engine import devices
+from tuner.engine.ahead import build_ahead
 from tuner.engine.lanes import run_lanes
 from tuner.engine.ledger import Entry, Ledger, context_of
 from tuner.engine.patience import Patience
@@ -25,7 +26,7 @@ from tuner.engine.transfer import nearest_priors, shipped_stores
 from tuner.errors import TunerError
 from tuner.measure import torch_state
 from tuner.measure.crew import Crew, Shift
-from tuner.measure.job import Arguments, Candidate, Job, Program
+from tuner.measure.job import Arguments, Build, Candidate, Job, Program
 from tuner.measure.lab import Lab
 from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
@@ -78,6 +79,7 @@ class Sweeper:
         self._notices: set[str] = set()
         self._patience = {each.name: Patience() for each in op.variants}
         self._sources: dict[Crew, tuple[dict[str, str], str]] = {}
+        self._built_ahead: dict[Crew, dict[str, dict[Candidate, Build]]] = {}
 
     @property
     def trials(self) -> list[Trial]:
@@ -120,7 +122,7 @@ class Sweeper:
                 templates[crew] = job
                 plans[crew] = [each for each in self._workloads if not self._skip(each, job, machine.gpu)]
             end = time.monotonic() + (self._settings.budget or math.inf)
-            run_lanes(plans, functools.partial(self._tune, templates), end)
+            run_lanes(plans, functools.partial(self._tune, templates, plans), end)
 
     def _crews(self, place: Pool | Cluster, tensors: Sequence[torch.Tensor]) -> list[Crew]:
         """The caller's tensors choose the device, if there are any."""
@@ -157,20 +159,49 @@ class Sweeper:
             moved_bytes=op.moved_bytes(workload) if op.moved_bytes else None,
         )
 
-    def _tune(self, templates: Mapping[Crew, Job], shift: Shift, workload: Workload, deadline: float) -> None:
-        op, job, machine = self._op, self._job(templates[shift.crew], workload), shift.crew.machine
-        lab = Lab(shift, job, timeout_s=self._settings.timeout_s, notices=self._notices)
-        with self._first_turn:
-            if shift.crew not in self._sources:
-                self._sources[shift.crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
-        spaces = [
-            (each, space) for each in op.variants if (space := each.space_for(job.workload, job.arch)) is not None
+    def _lab(self, shift: Shift, template: Job, workload: Workload) -> Lab:
+        return Lab(shift, self._job(template, workload), timeout_s=self._settings.timeout_s, notices=self._notices)
+
+    def _spaces(self, job: Job) -> list[tuple[Variant, Space]]:
+        spaces = [(each, each.space_for(job.workload, job.arch)) for each in self._op.variants]
+        return [(variant, space) for variant, space in spaces if space is not None]
+
+    def _listed(self, shift: Shift, template: Job, workloads: Sequence[Workload]) -> list[tuple[Lab, Candidate]]:
+        """The kernels that are sure to be compiled on this machine, whatever their times turn out to be."""
+        settings, crew = self._settings, shift.crew
+        is_local = not any(each.node for each in crew.compilers)
+        if settings.only is None or settings.budget or settings.trials or len(workloads) < 2 or not is_local:
+            return []
+        fresh = [each for each in workloads if (each.name, crew.machine.gpu) not in self._stored_by_place]
+        return [
+            (lab, Candidate(variant.name, config))
+            for lab in (self._lab(shift, template, each) for each in fresh)
+            for variant, space in self._spaces(lab.job)
+            if not variant.baseline
+            for config in self._only(lab.job.workload, variant, space) or ()
         ]
+
+    def _tune(
+        self,
+        templates: Mapping[Crew, Job],
+        plans: Mapping[Crew, Sequence[Workload]],
+        shift: Shift,
+        workload: Workload,
+        deadline: float,
+    ) -> None:
+        op, crew, machine = self._op, shift.crew, shift.crew.machine
+        lab = self._lab(shift, templates[crew], workload)
+        with self._first_turn:
+            if crew not in self._sources:
+                self._sources[crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
+                self._built_ahead[crew] = build_ahead(shift, self._listed(shift, templates[crew], plans[crew]))
+        lab.built_ahead = self._built_ahead[crew].pop(workload.name, {})
+        job, spaces = lab.job, self._spaces(lab.job)
         for variant, space in spaces:
             check_default(variant, space)
         defaults = [Candidate(each.name, each.default) for each, _ in spaces if each.default is not None]
         default = defaults[0] if defaults and op.reference is None else None
-        own, shared = self._sources[shift.crew]
+        own, shared = self._sources[crew]
         entries = {}
         for variant, space in spaces:
             context = context_of(own[variant.name], shared, job, machine, default)

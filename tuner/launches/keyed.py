@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -34,17 +33,7 @@ from tuner.space import Config
 from tuner.store.files import StrPath
 from tuner.winners import Winner
 
-SWITCH = "TUNER_TUNING"
-_MODES = ("on", "off", "error")
-
 _log = logging.getLogger("tuner")
-
-
-def mode() -> str:
-    value = os.environ.get(SWITCH) or "on"
-    if value not in _MODES:
-        raise TunerError(f"{SWITCH} is {value!r}; set it to {', '.join(_MODES)}")
-    return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,8 +100,9 @@ class Finder:
             _log.warning(
                 "%s: configs were left out: %s, such as %s.", self._call.name, outcomes.summary(wrong), wrong[0].config
             )
-        untimed = [outcomes.trial_of(encode(each), self.trials) for each in self._configs] if best is None else []
-        best = best or next((each for each in untimed if each and each.status == "compiled"), None)
+        tried = outcomes.by_config(self.trials)
+        in_order = (tried.get(identity(encode(each))) for each in self._configs)
+        best = best or next((each for each in in_order if each and each.status == "compiled"), None)
         if best is not None:
             return find(dict(best.config), self._configs)
         failure = outcomes.summary(self.trials)

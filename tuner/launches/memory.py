@@ -5,35 +5,22 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import logging
-import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import triton
-
 from tuner import winners
 from tuner.errors import TunerError
+from tuner.launches.switches import folder_of
 from tuner.store.files import StrPath, replacing
 from tuner.winners import Winner
 
 _log = logging.getLogger("tuner")
 
 
-def default_store() -> StrPath:
-    return os.environ.get("TUNER_STORE") or Path(triton.knobs.cache.dir) / "tile-tuner"
-
-
 class Memory:
-    """A folder for each kernel, so that none waits for the trials of the others to be read."""
-
     def __init__(self, store: StrPath | None, kernel: str) -> None:
-        self.folder = Path(store or default_store()).expanduser().absolute() / re.sub(r"\W", "_", kernel)[:128]
+        self.folder = folder_of(kernel, store)
         self._winners = self.folder / "winners"
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(self._winners.glob("*.json"))
 
     def recall(self, digest: str) -> Winner | None:
         try:

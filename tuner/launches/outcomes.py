@@ -30,13 +30,16 @@ def fastest(trials: Sequence[Trial]) -> Trial | None:
     return min(timed, key=lambda each: each.time_us or 0.0, default=None)
 
 
+def by_config(trials: Sequence[Trial]) -> dict[str, Trial]:
+    """By their configs' identities. A duplicate has the outcome of its original."""
+    originals = {duplicate_reason(Candidate(VARIANT, dict(each.config))): each for each in trials}
+    return {
+        identity(dict(each.config)): replace(originals.get(each.reason, each), config=each.config) for each in trials
+    }
+
+
 def trial_of(config: Config, trials: Sequence[Trial]) -> Trial | None:
-    """A duplicate has the outcome of its original."""
-    trial = next((each for each in trials if identity(dict(each.config)) == identity(config)), None)
-    if trial is None or trial.status != "duplicate":
-        return trial
-    originals = (each for each in trials if duplicate_reason(Candidate(VARIANT, dict(each.config))) == trial.reason)
-    return replace(next(originals), config=trial.config)
+    return by_config(trials).get(identity(config))
 
 
 def as_winner(trial: Trial) -> Winner:

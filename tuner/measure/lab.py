@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -48,6 +48,7 @@ class Lab:
         self.on_gpu = job.device != "cpu"
         self._compiler = ("tuner.measure.compiler:Compiler", job)
         self._bench = ("tuner.measure.bench:Bench", job)
+        self.built_ahead: Mapping[Candidate, Build] = {}
         self._timeout_s = timeout_s
         self._notices = notices
         self._binaries: dict[Candidate, tuple[Hand, Sequence[str]]] = {}
@@ -77,9 +78,12 @@ class Lab:
         except Lost as lost:
             self._failure(lost, None)
 
+    def build_on_meta(self, candidate: Candidate, is_too_long: Callable[[float], bool] | None = None) -> Build:
+        return self._compile(candidate, is_too_long, "build", candidate)
+
     def build(self, candidate: Candidate, is_too_long: Callable[[float], bool] | None = None) -> Build:
         """`is_too_long` is asked with the seconds of a compile so far, and may have it abandoned."""
-        build = self._compile(candidate, is_too_long, "build", candidate)
+        build = self.built_ahead.get(candidate) or self.build_on_meta(candidate, is_too_long)
         if not build.needs_real_tensors:
             return build
         try:
@@ -136,10 +140,8 @@ class Lab:
                 "race", finalists, reference, eager, seconds, needs=needs, device_id=device_id
             )
         except Lost as lost:
-            if (
-                lost.how == "node_lost" or lost.was_killed
-            ):  # No finalist is known to be at fault, and each has passed before.
-                return []
+            if lost.how == "node_lost" or lost.was_killed:
+                return []  # No finalist is known to be at fault, and each has passed before.
             return lost.stage if isinstance(lost.stage, int) else 0, self._failure(lost, reference)
         return result
 

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module, reload
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import triton
 from triton.backends.compiler import GPUTarget
@@ -28,8 +28,10 @@ from triton.runtime import jit
 from triton.runtime.cache import FileCacheManager, triton_key
 
 from tuner.measure.origins import is_platform
-from tuner.measure.triton_api.interpreter import keep_scalar_masks_boolean
-from tuner.space.archs import Arch
+from tuner.measure.triton_api.interpreter import repair_interpreter
+
+if TYPE_CHECKING:
+    from tuner.space.archs import Arch
 
 _PTX_VERSION = 87
 _TENSOR_MEMORY_COLUMNS = 512
@@ -413,4 +415,4 @@ def _rebuild_kernel(
 
 
 if is_interpreting():
-    keep_scalar_masks_boolean()
+    repair_interpreter()
