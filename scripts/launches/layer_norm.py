@@ -1,5 +1,6 @@
 """One process of the interfaces benchmark: `layer_norm.py INTERFACE ROWS WIDTH`."""
 
+import json
 import sys
 
 import torch
@@ -53,7 +54,7 @@ def main(interface, *shape):
         tuner.warm_up()
         arguments = tensors(shape, device)
         frame = tuner.tune(layer_norm, PARAMETERS, arguments, reference=reference, out="store")
-        result = layer_norm(*arguments, **frame["config"][0])
+        result = layer_norm(*arguments, **json.loads(frame["config"][0]))
     elif interface == "plain":
         result = layer_norm(*(arguments := tensors(shape, device)), ROWS=1)
     else:

@@ -24,9 +24,9 @@ from tuner.launches.widening import check_size
 from tuner.measure import triton_api, warm_up
 from tuner.measure.triton_api import wrappers
 from tuner.measure.triton_api.wrappers import Call, TritonConfig, config_from
+from tuner.mistakes import suggest
 from tuner.records import Trial
 from tuner.space import Config, Space
-from tuner.space.values import suggest
 
 _OFFERED_OF_A_SPACE = 32
 _choosing = threading.RLock()
