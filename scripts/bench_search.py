@@ -1,16 +1,22 @@
 """How many configs the search tries until one is within 5% of the best, by replay of recorded tables.
 
-    python scripts/bench_search.py FOLDER [--seeds N] [--search NAME]
+    python scripts/bench_search.py [FOLDER] [--seeds N] [--search NAME]
 
 FOLDER holds KERNEL__GPU.csv.gz tables. A figure is the geometric mean over tables of the median over seeds, with a
 miss counted as 400.
+
+With no FOLDER, it gives each search's CPU time for a proposal on made-up spaces, as they and the trials grow.
 """
 
 import argparse
+import math
 import random
 import statistics
+import time
 from pathlib import Path
 
+from tuner import Space
+from tuner.search import make_search
 from tuner.search.priors import Prior
 from tuner.search.replay import LIMIT, Table, replay, steps
 from tuner.store.imports import read
@@ -47,12 +53,56 @@ def show_small_spaces(tables):
     )
 
 
+def bowl(config):
+    """A made-up time, with 3% of noise."""
+    apart = sum(abs(math.log2(value / 8)) for value in config.values())
+    return 10 * 1.1**apart * random.Random(repr(config)).uniform(1, 1.03)
+
+
+def choosing_ms(choice, space, told, priors):
+    """To make a search and tell it so many results, as a resumed sweep does; then for each of 30 proposals."""
+    results = [(config, bowl(config)) for config in space.sample(told)]
+    started = time.process_time()
+    search = make_search(choice, space, seed=0, stops=False, priors=lambda: priors)
+    for config, time_us in results:
+        search.tell(config, time_us, compile_s=1.0)
+    ready = time.process_time()
+    for _ in range(30):
+        config = search.ask()
+        search.tell(config, bowl(config), compile_s=1.0)
+    return 1e3 * (ready - started), 1e3 * (time.process_time() - ready) / 30
+
+
+def show_choosing():
+    def space_of(parameters, values):
+        return Space({f"p{number}": values for number in range(parameters)}, ["p0 * p1 <= 16 * p2"])
+
+    powers = [1, 2, 4, 8, 16, 32, 64]
+    usual = space_of(6, powers)
+    known = usual.sample(5000, seed=1)
+    three = [Prior(known, [bowl(config) for config in known])] * 3
+    cases = [("default", usual, told, []) for told in (20, 200, 2000, 20_000)]
+    cases += [("default", usual, 200, three)]
+    cases += [("default", space_of(parameters, powers), 200, []) for parameters in (4, 12, 60)]
+    cases += [("default", Space(dict.fromkeys("abc", range(1, most + 1))), 200, []) for most in (1000, 100_000)]
+    cases += [(choice, usual, told, []) for choice in ("random", "exhaustive", "tpe") for told in (20, 200, 2000)]
+    print("| search | parameters | configs | results so far | priors | to start | a proposal |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for choice, space, told, priors in cases:
+        start_ms, each_ms = map(min, zip(*(choosing_ms(choice, space, told, priors) for _ in range(2)), strict=True))
+        sizes = f"{len(space.parameters)} | {space.size:.2g} | {told:,} | {len(priors)}"
+        print(f"| {choice} | {sizes} | {start_ms:,.1f} ms | {each_ms:.2f} ms |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--seeds", type=int, default=15)
     parser.add_argument("--search", help="Another search, which is only run cold.")
     options = parser.parse_args()
+    if options.folder is None:
+        show_choosing()
+        return
     files = [path for path in sorted(options.folder.glob("*.csv.gz")) if "H200" not in path.name]
     tables = {path.name.removesuffix(".csv.gz"): Table(read(path), path.name) for path in files}
     triton = [name for name in tables if name.endswith("H100")]

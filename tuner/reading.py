@@ -41,7 +41,8 @@ def read_document(path: Path) -> Any:
         number = re.search(r"line (\d+)", str(error))
         line = "".join(text.split("\n")[int(number[1]) - 1 :][:1]).strip(" \t") if number else ""
         quote = f", in {line[:80]!r}" if line else ""
-        raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}{quote}") from None
+        fix = "; JSON allows no comments, and no comma before a closing bracket" if is_json else ""
+        raise TunerError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}{quote}{fix}") from None
     except ValueError as error:
         raise TunerError(f"{path} has a number that cannot be read ({str(error).partition(';')[0]})") from None
 

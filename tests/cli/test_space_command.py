@@ -68,6 +68,22 @@ def test_why(cli, write):
     assert "name=value" in cli("space", file, "--why", "16").mistake()
 
 
+@pytest.mark.parametrize(
+    "written", ["order=row,id=16,on=true", "order='row', id=\"16\", on=True", "order = row id = 16 on=TRUE"]
+)
+def test_why_reads_a_config_as_it_is_printed_or_typed(cli, write, written):
+    file = write("s.toml", '[parameters]\norder = ["row"]\nid = ["16"]\non = [true]')
+    assert cli("space", file, "--why", written, "--json").json()["config"] == {"order": "row", "id": "16", "on": True}
+    assert "order is given twice" in cli("space", file, "--why", f"{written},order=col").mistake()
+
+
+def test_why_works_on_a_space_that_is_too_large_to_count(cli, write):
+    parameters = "".join(f"{name} = {list(range(100))}\n" for name in "ABCDE")
+    file = write("s.toml", f'rules = ["A + B + C + D < E"]\n[parameters]\n{parameters}')
+    assert "past the limit" in cli("space", file).mistake()
+    assert "rejected by" in cli("space", file, "--why", "A=1,B=1,C=1,D=1,E=1").out
+
+
 def test_a_ck_config_is_counted_on_64_lanes_unless_an_arch_is_named(cli, write):
     file = write("ck.json", json.dumps(CK))
     result = cli("space", file, "--json").json()

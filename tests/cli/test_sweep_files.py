@@ -85,6 +85,8 @@ def test_a_file_saved_on_windows_reads_the_same(cli, write):
         (BARE + '[rules]\nr = "A < Z"', "'Z'"),
         (BARE + "[rules]\nr = 3", "rule 'r' must be an expression in quotes"),
         (BARE + '[[workloads]]\nn = 1\nbudget = "3s"', "workload 1: 'budget' applies to the whole file"),
+        (BARE + '[[workloads]]\nreference = "kernels:expected"', "'kernels:expected' is under a [heading]"),
+        (BARE + '[constants]\ninputs = "kernels.py:make_inputs"', "move it above the job's first [heading]"),
         (BARE + "[workloads]\nn = 1", "double brackets"),
         (BARE + "[[workloads]]\nday = 2020-01-01", "day = 2020-01-01 cannot be stored"),
         (BARE + "[[workloads]]\nn = 1\n[[workloads]]\nn = 1", "named 'n=1'"),
@@ -126,6 +128,21 @@ def test_a_missing_file_gets_the_nearest_name(cli, write):
     assert "did you mean 'mine.toml'?" in cli("space", write("mine.toml", BARE).replace("ne", "en")).mistake()
     assert "did you mean 'quickstart'?" in cli("space", "quikstart").mistake()
     assert "is a folder" in cli("space", ".").mistake()
+    assert "check the path" in cli("space", "~nobody_of_this_name/s.toml").mistake()
+
+
+def test_an_option_may_have_the_name_of_a_jobs_key(cli, write):
+    write("kernels.py", NEVER_RUN)
+    text = 'function = "kernels:scale"' + BARE + '[[workloads]]\ninputs = "random"\ntolerance = 0.1'
+    result = cli("space", write("s.toml", text), "--json")
+    assert valid_by("workload", result) == {"inputs=random,tolerance=0.1": 9}
+    assert "results are not verified by it" in result.err
+
+
+def test_workloads_share_a_count_only_if_their_rules_read_the_same_values(cli, write):
+    workloads = "".join(f"[[workloads]]\nn = {n}\nm = {m}\n" for n, m in [(32, 1), (64, 1), (32, 2)])
+    result = cli("space", write("s.toml", BARE + '[rules]\nr = "A <= n"\n' + workloads), "--json")
+    assert valid_by("workload", result) == {"n=32,m=1": 6, "n=64,m=1": 9, "n=32,m=2": 6}
 
 
 @pytest.mark.parametrize("key", ["function", "op"])

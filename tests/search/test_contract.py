@@ -3,7 +3,7 @@
 import optuna
 import pytest
 
-from tuner import Space
+from tuner import Space, TunerError
 from tuner.search import make_search
 
 SPACE = Space({"a": [8, 1, 4, 2], "b": ["x", "y", "z"], "c": [True, False]}, ["a > 1 or b == 'x'"])
@@ -41,6 +41,18 @@ def test_each_member_that_was_not_told_is_proposed_once(choice, in_flight):
 def test_the_seed_decides_the_order(choice):
     first, again, other = (drain(make_search(choice, SPACE, seed=seed, stops=False), 1) for seed in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_a_result_whose_values_have_other_types_than_the_spaces_does_no_harm(choice):
+    search = make_search(choice, SPACE, seed=0, stops=False)
+    search.tell({"a": 4.0, "b": "x", "c": 1}, 1.0)
+    assert sorted(drain(search, 1), key=repr) == sorted(SPACE, key=repr)
+
+
+def test_a_grid_too_large_to_hold_is_refused():
+    with pytest.raises(TunerError, match="would list 1,000,000,000 combinations"):
+        make_search("grid", Space(dict.fromkeys("abc", range(1000))), seed=0, stops=False)
 
 
 def test_a_sampler_that_was_given_values_keeps_to_them():

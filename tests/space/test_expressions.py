@@ -108,6 +108,15 @@ def test_random_expressions_have_pythons_exact_value(parameters, expression, dat
     assert_like_python(parameters | {"V": [value if value == value else 0]}, [f"{expression} == V"])
 
 
+@pytest.mark.parametrize("mixed", ["A", "min(A, B)", "max(B, 0.5)", "(B / 2 if B > 2 else B)", "(A or B)"])
+@pytest.mark.parametrize("use", ["{} * B", "{} // B - A", "-{} % B", "cdiv({}, B)", "abs({}) + 1", "is_pow2({})"])
+def test_ints_among_floats_stay_ints(mixed, use):
+    """2**53 + 1 is no float, so adding it shows the type of a value."""
+    parameters = {"A": [0, 0.5, 2.0, 3, True, -7, 2**52 + 1], "B": [-3, 1, 2, 4]}
+    value = use.format(mixed)
+    assert_like_python(parameters, [f"({value} + {2**53 + 1}) % 2", f"({value}) % 3"])
+
+
 @settings(seeded, max_examples=150)
 @given(parameters_of(values_of(strings, strings | small)), st.lists(expressions(names | strings.map(repr), ["+"])))
 def test_random_rules_on_strings_agree_with_python(parameters, rules):

@@ -258,3 +258,20 @@ def test_counting_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "numpy" in loaded
     assert {"pandas", "torch", "triton"}.isdisjoint(loaded)
+
+
+def test_spaces_have_one_key_only_if_they_must_have_the_same_members():
+    def key(values=(1, 2), rule="A <= n", name="r", **constants):
+        return Space({"A": values}, {name: rule}, {"n": 1, "unread": 0} | constants).key
+
+    assert key() == key(unread=1)
+    others = [key(n=2), key(n=1.0), key((True, 2)), key(rule="A < n"), key(name="s")]
+    others += [key(rule=lambda c: c["A"] <= c["n"], n=n) for n in (1, 2)]
+    assert len({key(), *others}) == 8
+
+
+def test_has_tells_members_from_other_codes():
+    space = Space({"A": [1, 2, 3], "B": [1, 2], "C": [5, 6]}, ["A > B"])
+    codes = [[1, 0, 1], [0, 0, 0], [2, 1, 2], [2, -1, 0]]
+    assert space.has(codes).tolist() == [True, False, False, False]
+    assert not space.replace(rules=["A > 3"]).has(codes).any()

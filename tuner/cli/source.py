@@ -14,7 +14,7 @@ from tuner.ops.pooling.ck import VARIANTS, CkConfig, is_ck_config, read_ck_confi
 from tuner.reading import read_document
 from tuner.space.archs import DEFAULT_ARCH, Arch, get_arch
 from tuner.space.sweep_file import JobSpec, Settings, find_file, parse_sweep_file
-from tuner.space.sweep_jobs import Job, applicable, bare_job, build_jobs
+from tuner.space.sweep_jobs import Job, bare_job, build_jobs, spaces_of
 from tuner.space.t1 import space_from_t1
 
 
@@ -46,11 +46,13 @@ class Source:
                     f"{job.place} has a space but nothing to time; count it with `tuner space`, or write a sweep file "
                     'with function = "module:function"'
                 )
-            for workload in job.workloads:
-                with mistakes_at(job.place_of(workload)):
-                    for variant, space in applicable(job.op, workload, arch):
-                        space.why_empty()  # Only enumerating shows up a rule that cannot be evaluated.
-                        check_default(variant, space)
+        enumerated = set()
+        for job, workload, variant, space in spaces_of(jobs, arch):
+            with mistakes_at(job.place_of(workload)):
+                if (key := space.key) not in enumerated:
+                    space.why_empty()  # Only enumerating shows up a rule that cannot be evaluated.
+                    enumerated.add(key)
+                check_default(variant, space)
         return jobs
 
 

@@ -25,23 +25,25 @@ def space(
 
     FILE_OR_NAME may also be a T1 file. Nothing is compiled or run, and no GPU is needed.
     """
-    from tuner.cli import space_output
     from tuner.cli.source import arch_option, read_source
-    from tuner.space.sweep_counts import count_jobs
+    from tuner.cli.space_output import show_ck, show_counts, show_why
+    from tuner.space.sweep_counts import count_jobs, skipped_workloads
+    from tuner.space.sweep_jobs import spaces_of
 
     target = arch_option(arch)
     source = read_source(file_or_name, target)
     if source.ck is not None:
         target = arch_option(arch, CK_ARCH)
         if why is None:
-            space_output.show_ck(source.ck, target, as_json=as_json)
+            show_ck(source.ck, target, as_json=as_json)
         else:
             spaces = [({"space": "tiles"}, source.ck.tiles(target)), ({"space": "traits"}, source.ck.traits())]
-            space_output.show_why(why, spaces, target, as_json=as_json)
-        return
-    counts, skipped = count_jobs(source.jobs, target)
-    if why is None:
-        space_output.show_counts(counts, skipped, target, as_json=as_json)
+            show_why(why, spaces, target, as_json=as_json)
+    elif why is None:
+        show_counts(count_jobs(source.jobs, target), skipped_workloads(source.jobs, target), target, as_json=as_json)
     else:
-        spaces = [(space_output.names(each), each.space) for each in counts]
-        space_output.show_why(why, spaces, target, as_json=as_json)
+        spaces = [
+            ({"op": job.op.name, "workload": workload.name, "variant": variant.name}, each)
+            for job, workload, variant, each in spaces_of(source.jobs, target)
+        ]
+        show_why(why, spaces, target, as_json=as_json)

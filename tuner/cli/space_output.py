@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import groupby
-from typing import Any
 
 from tuner.cli.output import Figure, config_text, plural, print_json, say, say_figures
 from tuner.errors import TunerError
@@ -16,27 +15,21 @@ from tuner.ops.pooling.ck import CkConfig
 from tuner.records import Skipped
 from tuner.space import Space, Value
 from tuner.space.archs import Arch
-from tuner.space.sweep_counts import Count, VariantCount, count, count_product, count_sum
-
-
-def names(counted: VariantCount) -> dict[str, str]:
-    return {"op": counted.op, "workload": counted.workload, "variant": counted.variant}
+from tuner.space.sweep_counts import Count, SpaceCount, VariantCount, count, count_product, count_sum
 
 
 def show_counts(counts: Sequence[VariantCount], skipped: Sequence[Skipped], arch: Arch, *, as_json: bool) -> None:
     total = count_sum(each.count for each in counts)
     if as_json:
         spaces = [
-            names(each) | _space_json(each.space) | {"distinct_kernels": each.distinct_kernels} for each in counts
+            {"op": each.op, "workload": each.workload, "variant": each.variant} | asdict(each.count) for each in counts
         ]
         print_json(asdict(total) | {"arch": arch.name, "spaces": spaces, "skipped": skipped})
         return
     # Workloads often share their spaces, so those with equal figures are printed once.
     alike: dict[tuple[str, tuple[Figure, ...]], list[str]] = {}
     for (op, workload), variants in groupby(counts, lambda each: (each.op, each.workload)):
-        figures = tuple(
-            row for each in variants for row in _space_figures(each.variant, each.space, each.distinct_kernels)
-        )
+        figures = tuple(row for each in variants for row in _space_figures(each.variant, each.count))
         alike.setdefault((op, figures), []).append(workload)
     for (op, figures), workloads in alike.items():
         each = "each of " if len(workloads) > 1 else ""
@@ -56,29 +49,34 @@ def show_counts(counts: Sequence[VariantCount], skipped: Sequence[Skipped], arch
 
 
 def show_ck(ck: CkConfig, arch: Arch, *, as_json: bool) -> None:
-    tiles, traits, kernels = ck.tiles(arch), ck.traits(), ck.kernels(arch)
-    total = count_product(count(tiles), count(traits))
+    kernels = ck.kernels(arch)
+    tiles, traits = count(ck.tiles(arch), kernels), count(ck.traits())
+    total = count_product(tiles, traits)
     if as_json:
-        parts = {"tiles": _space_json(tiles) | {"distinct_kernels": kernels}, "traits": _space_json(traits)}
-        print_json(asdict(total) | {"arch": arch.name, "distinct_kernels": kernels * traits.size} | parts)
+        parts = {"tiles": tiles, "traits": traits}
+        print_json(asdict(total) | {"arch": arch.name, "distinct_kernels": kernels * traits.valid} | parts)
         return
     say(f"CK pooling on {arch.name}, with {arch.warp_size} lanes", style="bold")
-    say_figures([*_space_figures("tiles", tiles, kernels), *_space_figures("traits", traits)])
+    say_figures([*_space_figures("tiles", tiles), *_space_figures("traits", traits)])
     say()
     _say_total(total)
-    say(f"That is {plural(tiles.size, 'tile')} times {plural(traits.size, 'trait')}, as CK counts.")
-    say(f"In Triton they come to {plural(kernels * traits.size, 'distinct kernel')}.")
+    say(f"That is {plural(tiles.valid, 'tile')} times {plural(traits.valid, 'trait')}, as CK counts.")
+    say(f"In Triton they come to {plural(kernels * traits.valid, 'distinct kernel')}.")
 
 
 def show_why(written: str, spaces: Sequence[tuple[Mapping[str, str], Space]], arch: Arch, *, as_json: bool) -> None:
-    """Judge a config in each space that has exactly its parameters."""
-    config = _read_config(written)
+    """Judge a config in each space that has exactly its parameters. A string that a space lists stays a string."""
+    listed = [(name, values) for _, space in spaces for name, values in space.parameters.items()]
+    config = {
+        name: text if any(name == other and text in values for other, values in listed) else _read_value(text)
+        for name, text in _read_pairs(written).items()
+    }
     verdicts = [(where, space.why(config)) for where, space in spaces if space.parameters.keys() == config.keys()]
     if not verdicts:
         raise TunerError(f"--why: {_mismatch(config, [space for _, space in spaces])}")
     if as_json:
-        listed = [{**where, "valid": rejection is None, "rejection": rejection} for where, rejection in verdicts]
-        print_json({"arch": arch.name, "config": config, "verdicts": listed})
+        judged = [{**where, "valid": rejection is None, "rejection": rejection} for where, rejection in verdicts]
+        print_json({"arch": arch.name, "config": config, "verdicts": judged})
         return
     say(f"{config_text(config)} on {arch.name}", style="bold")
     for where, rejection in verdicts:
@@ -86,21 +84,16 @@ def show_why(written: str, spaces: Sequence[tuple[Mapping[str, str], Space]], ar
         say(f"{', '.join(dict.fromkeys(where.values()))}: {verdict}", indent=2)
 
 
-def _space_json(space: Space) -> dict[str, Any]:
-    return asdict(count(space)) | {"why_empty": None if space.size else space.why_empty()}
-
-
-def _space_figures(title: str, space: Space, kernels: int | None = None) -> list[Figure]:
-    counted = count(space)
-    if counted.cartesian == counted.valid and kernels is None:
+def _space_figures(title: str, counted: SpaceCount) -> list[Figure]:
+    if counted.cartesian == counted.valid and counted.distinct_kernels is None:
         return [Figure(0, title, counted.valid)]
     rows = [Figure(0, title), Figure(1, "enumerated", counted.cartesian)]
     rows += [Figure(1, f"rejected by {rule}", number) for rule, number in counted.rejected.items()]
     rows.append(Figure(1, "valid", counted.valid))
-    if not counted.valid:
-        rows.append(Figure(1, str(space.why_empty())))
-    elif kernels is not None:
-        rows.append(Figure(1, "distinct kernels", kernels))
+    if counted.why_empty:
+        rows.append(Figure(1, counted.why_empty))
+    elif counted.distinct_kernels is not None:
+        rows.append(Figure(1, "distinct kernels", counted.distinct_kernels))
     return rows
 
 
@@ -108,17 +101,26 @@ def _say_total(total: Count) -> None:
     say(f"{total.valid:,} valid of {plural(total.cartesian, 'config')}", style="bold")
 
 
-def _read_config(written: str) -> dict[str, Value]:
-    config: dict[str, Value] = {}
-    for pair in written.replace(",", " ").split():
+def _read_pairs(written: str) -> dict[str, str]:
+    pairs = {}
+    for pair in re.sub(r"\s*=\s*", "=", written).replace(",", " ").split():
         name, _, text = pair.partition("=")
-        if not name or not text:
+        if not name or not text or "=" in text:
             raise TunerError(f"--why: {pair!r} must have the form name=value, as in --why BLOCK=64,num_warps=4")
-        config[name] = text
+        if name in pairs:
+            raise TunerError(f"--why: {name} is given twice; keep one")
+        pairs[name] = text
+    return pairs
+
+
+def _read_value(text: str) -> Value:
+    """As `tuner rank` or a rule's reason prints it: a string may be in quotes, and a flag in either case."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for number in (int, float):
         with suppress(ValueError):
-            if isinstance(value := json.loads(text.lower() if text in ("True", "False") else text), Value):
-                config[name] = value
-    return config
+            return number(text)
+    return text.strip("'\"")
 
 
 def _mismatch(config: Mapping[str, Value], spaces: Sequence[Space]) -> str:

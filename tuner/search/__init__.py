@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from tuner.errors import TunerError
 from tuner.search.guided import GuidedSearch, Hedged
-from tuner.search.listed import InOrder, shuffled
+from tuner.search.in_order import InOrder, shuffled
 from tuner.search.members import Members
 from tuner.search.priors import Prior
 from tuner.search.samplers import OptunaSearch, is_sampler, sampler_class

@@ -12,9 +12,12 @@ from tuner.search.members import Codes, Members, keys_of
 _ALL = 1500
 """Up to this many members, all are candidates."""
 _POOL = 16_000
+"""Random members are drawn from a pool of at most so many, which is made once."""
 _DRAWN = 500
 _MUTANTS = 300
+"""Copies of the leader, each with two values from random members."""
 _PAIRED = 32
+"""The most single steps that are combined in pairs."""
 _REACH = 16
 """How many values up and down a step may go."""
 
@@ -23,19 +26,21 @@ class Candidates:
     def __init__(self, space: Members, encoder: Encoder, generator: np.random.Generator) -> None:
         self._space, self._encoder, self._generator = space, encoder, generator
         self._counts = [len(values) for values in space.parameters.values()]
-        self._ladders = [encoder.ladder(axis).tolist() for axis in range(len(self._counts))]
-        self._tried: dict[int, None] = {}
+        self._ladders = [encoder.ladder(axis) for axis in range(len(self._counts))]
+        self._rungs = [np.argsort(ladder) for ladder in self._ladders]
+        self._tried: set[int] = set()
         self._pool = self._new_pool()
 
     def mark(self, row: Codes) -> None:
-        self._tried[int(keys_of(row[None])[0])] = None
+        self._tried.add(int(keys_of(row[None])[0]))
 
     def untried(self, codes: Codes) -> Codes:
         """Those that are members and were never marked, each once, in the order given."""
         keys = keys_of(codes)
         first = np.sort(np.unique(keys, return_index=True)[1])
-        codes = codes[first[~np.isin(keys[first], np.fromiter(self._tried, np.int64))]]
-        return codes[self._space.positions(codes) >= 0]
+        is_new = np.array([key not in self._tried for key in keys[first].tolist()], bool)
+        codes = codes[first[is_new]]
+        return np.compress(self._space.has(codes), codes, axis=0)
 
     def around(self, leaders: Codes, *more: Codes) -> Codes:
         """Random members, steps from the leaders, and `more`. Empty only when every member was tried."""
@@ -67,9 +72,9 @@ class Candidates:
         """The configs that differ from this one in one parameter, by up to `reach` values. Not all are members."""
         axes: list[int] = []
         codes: list[int] = []
-        for axis, (ladder, own) in enumerate(zip(self._ladders, row.tolist(), strict=True)):
-            rung = ladder.index(own)
-            near = ladder[max(0, rung - reach) : rung + reach + 1]
+        for axis, own in enumerate(row.tolist()):
+            rung = int(self._rungs[axis][own])
+            near = self._ladders[axis][max(0, rung - reach) : rung + reach + 1].tolist()
             axes += [axis] * len(near)
             codes += near
         rows = np.repeat(row[None], len(codes), axis=0)
@@ -90,4 +95,4 @@ class Candidates:
             ],
             axis=1,
         )
-        return np.vstack([uniform, preferred[self._space.positions(preferred) >= 0]])
+        return np.vstack([uniform, preferred[self._space.has(preferred)]])

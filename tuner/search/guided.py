@@ -26,12 +26,18 @@ _COST_CHARGE = 0.2
 """For each factor of e in the expected compile time."""
 _DARING = (1.5, 2.0, 1.0, 2.0, 0.5)
 """In turns, the deviations of optimism."""
-_WILD = 3.0
-# Results without progress, after which every other proposal stays by the leader, the rest are wild, and it stops.
-_STALLED, _STUCK, _SETTLED, _SETTLED_WITH_PRIORS = 10, 25, 60, 40
+_STALLED = 10
+"""Results without progress, after which every other proposal stays by the leader."""
+_STUCK, _WILD = 25, 3.0
+"""Results without progress, after which the other proposals take so many deviations of optimism."""
+_SETTLED, _SETTLED_WITH_PRIORS = 60, 40
+"""Results without progress, after which it stops. It waits eight times as long for a first config that runs."""
+_LEADERS = 5
+"""Candidates include the steps from so many of the fastest configs."""
 _PRIOR_WEIGHT, _PRIOR_SLOPE, _PRIOR_DISTANCE = 0.5, 0.3, 0.05
 """What priors count for in the expected score, the variance of that, and their weight in the model's distance."""
 _FOLLOWED_AT_ONCE, _FOLLOWED = 3, 10
+"""So many proposals in a row follow the priors alone; then every other one does, up to the second number."""
 _MODEST_SPACE, _SURE_AFTER = 200, 24
 """Patience alone would try nearly all of a space this small, so after so many results the hopeless are skipped."""
 _HOPELESS, _HOPELESS_ON_RESUMING = 3.0, 2.3
@@ -39,7 +45,9 @@ _HOPELESS, _HOPELESS_ON_RESUMING = 3.0, 2.3
 _SLOWEST_RATIO, _FRESH_FITS = 4, 6
 """For judging hope: the multiple of the best time past which all times count alike, and the steps of learning."""
 _HEDGED = 12
+"""The proposals that a search with priors takes from one without."""
 _ONLY_DUPLICATES = 200
+"""Duplicates in a row, after which it stops."""
 _MODELLED = 128
 """The model sees this many results at most: the fastest half of them, and a random half."""
 _GAIN = 0.99
@@ -49,6 +57,27 @@ _GAIN = 0.99
 @functools.cache
 def _blas() -> Any:
     return ThreadpoolController()
+
+
+class _Results:
+    """Each told config's codes, time and compile time, in the order first told. A failure's time is infinite."""
+
+    def __init__(self, parameters: int) -> None:
+        self._places: dict[str, int] = {}
+        self._rows, self._outcomes = np.zeros((64, parameters), np.intp), np.zeros((64, 2))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._places
+
+    def put(self, key: str, row: Codes, time_us: float | None, compile_s: float | None) -> None:
+        place = self._places.setdefault(key, len(self._places))
+        if place == len(self._rows):
+            self._rows, self._outcomes = np.tile(self._rows, (2, 1)), np.tile(self._outcomes, (2, 1))
+        self._rows[place], self._outcomes[place] = row, (time_us or math.inf, compile_s or math.nan)
+
+    def arrays(self) -> tuple[Codes, Floats, Floats]:
+        count = len(self._places)
+        return self._rows[:count], self._outcomes[:count, 0], self._outcomes[:count, 1]
 
 
 class GuidedSearch:
@@ -65,24 +94,27 @@ class GuidedSearch:
         )
         self._stops = stops
         self._drops_hopeless = stops and space.size <= _MODEST_SPACE
-        self._results: dict[str, tuple[Codes, float, float]] = {}
-        """A config's codes, time and compile time."""
+        self._results = _Results(len(space.parameters))
         self._in_flight: dict[str, Codes] = {}
         self._favourites = np.vstack([self._book.encode([]), *(guide.fastest for guide in self._guides)])
         self._promising = self._book.encode([])
         """The best candidates of the last proposal, which a random draw would lose."""
         self._best_us = math.inf
-        self._counted = self._since_gain = self._asked = self._followed = self._duplicates_in_a_row = 0
+        self._counted = self._since_gain = 0
+        """Results that were no duplicates: all of them, and those since the last progress."""
+        self._asked = self._followed = 0
+        """Proposals: all of them, and those that followed the priors alone."""
+        self._duplicates_in_a_row = 0
 
     def tell(
         self, config: Config, time_us: float | None, *, compile_s: float | None = None, free: bool = False
     ) -> None:
         key, row = identity(config), self._book.encode([config])[0]
-        if (row < 0).any():
+        if (row < 0).any():  # A value of another type than the space lists, such as 4.0 for 4.
             return
         self._in_flight.pop(key, None)
         self._candidates.mark(row)
-        self._results[key] = (row, time_us or math.inf, compile_s or math.nan)
+        self._results.put(key, row, time_us, compile_s)
         self._counted += not free
         self._since_gain += not free
         self._duplicates_in_a_row = self._duplicates_in_a_row + 1 if free else 0
@@ -109,22 +141,25 @@ class GuidedSearch:
         return True
 
     def _choose(self) -> Codes | None:
-        results = sorted(self._results.values(), key=lambda result: result[1])
-        rows = np.array([*(row for row, _, _ in results), *self._in_flight.values()], np.intp)
-        rows = rows.reshape(-1, self._promising.shape[1])
-        can_model = len(results) >= _FIRST and self._best_us < math.inf
-        pool = self._pool(rows[: min(5, len(results))])
+        """The candidate with the lowest merit."""
+        rows, times_us, _ = self._results.arrays()
+        order = np.argsort(times_us, kind="stable")
+        can_model = len(order) >= _FIRST and self._best_us < math.inf
+        pool = self._pool(rows[order[:_LEADERS]])
         if not len(pool):
             return None
         follows = self._followed < (_FOLLOWED_AT_ONCE if self._asked % 2 else _FOLLOWED)
         if self._guides and (follows or not can_model):
             merit = self._by_priors(pool)
         elif can_model:
-            merit = self._by_model(pool, rows, np.array([result[1:] for result in results]))
+            merit = self._by_model(pool, order)
             self._promising = pool[np.argsort(merit)[:100]] if len(pool) > 300 else self._promising
         else:
-            merit = self._by_spread(pool, rows)
+            merit = self._by_spread(pool, self._with_those_in_flight(rows[order]))
         return np.asarray(pool[merit.argmin()])
+
+    def _with_those_in_flight(self, rows: Codes) -> Codes:
+        return np.vstack([rows, *self._in_flight.values()])
 
     @property
     def has_settled(self) -> bool:
@@ -153,7 +188,7 @@ class GuidedSearch:
         """
         if not (self._drops_hopeless and self._counted >= _SURE_AFTER and self._best_us < math.inf and len(pool)):
             return pool
-        rows, times_us, _ = map(np.array, zip(*self._results.values(), strict=True))
+        rows, times_us, _ = self._results.arrays()
         encoder, targets = self._encoder, np.log(np.minimum(times_us / times_us.min(), _SLOWEST_RATIO))
         targets = (targets - targets.mean()) / (targets.std() or 1.0)
         model, columns = Surrogate(encoder.groups, encoder.weights, encoder.slopes), encoder.encode(rows).columns
@@ -190,22 +225,26 @@ class GuidedSearch:
             merit -= np.sqrt(((places[:, None] - others) ** 2).sum(axis=2).min(axis=1))
         return np.asarray(merit + self._generator.normal(0, 0.1, len(pool)))
 
-    def _by_model(self, pool: Codes, rows: Codes, outcomes: Floats) -> Floats:
-        """An optimistic score for each candidate, plus a charge for the time that it is likely to take to compile."""
-        count = len(outcomes)
-        targets, chosen = scores(outcomes[:, 0]), np.arange(count)
-        if count > _MODELLED:
+    def _by_model(self, pool: Codes, order: Codes) -> Floats:
+        """An optimistic score for each candidate, plus a charge for the time that it is likely to take to compile.
+
+        `order` lists the results from the fastest.
+        """
+        rows, times_us, compile_s = self._results.arrays()
+        targets, ranks = scores(times_us[order]), np.arange(len(order))
+        if len(order) > _MODELLED:
             half = _MODELLED // 2
-            chosen = np.r_[:half, self._generator.choice(chosen[half:], half, replace=False)]
-        known, columns, expected = self._describe(rows[np.r_[chosen, count : len(rows)]])
-        residuals = targets[chosen] - expected[: len(chosen)]
+            ranks = np.r_[:half, self._generator.choice(ranks[half:], half, replace=False)]
+        chosen = order[ranks]
+        known, columns, expected = self._describe(self._with_those_in_flight(rows[chosen]))
+        residuals = targets[ranks] - expected[: len(chosen)]
         fit = self._surrogate.fit(columns, residuals - residuals.mean())
         features, columns, expected = self._describe(pool)
         mean, deviation = fit.predict(columns)
         daring = _DARING[self._asked % len(_DARING)]
         if self._since_gain > _STUCK and self._asked % 2:
             daring = _WILD
-        cost = features.places @ _cost_slopes(known.places[: len(chosen)], outcomes[chosen, 1])
+        cost = features.places @ _cost_slopes(known.places[: len(chosen)], compile_s[chosen])
         return np.asarray(expected + mean - daring * deviation + _COST_CHARGE * cost)
 
 

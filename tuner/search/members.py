@@ -1,4 +1,4 @@
-"""What a search needs of a space, and the same for the rows of a recorded table."""
+"""What a search needs of a space, and how it names and finds the members."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 
 
 class Members(Protocol):
+    """A `Space`, or the rows of a recorded table."""
+
     @property
     def parameters(self) -> Mapping[str, Sequence[Value]]: ...
 
@@ -25,7 +27,7 @@ class Members(Protocol):
 
     def codes(self, positions: Any) -> Codes: ...
 
-    def positions(self, codes: Any) -> NDArray[Any]: ...
+    def has(self, codes: Any) -> NDArray[np.bool_]: ...
 
     def __getitem__(self, position: int) -> Config: ...
 
@@ -75,40 +77,10 @@ class Codebook:
 
     def encode(self, configs: Sequence[Mapping[str, Value]]) -> Codes:
         """-1 stands for a value that is missing or not listed."""
-        rows = [[codes.get(repr(config.get(name)), -1) for name, codes in self._codes.items()] for config in configs]
-        return np.array(rows, np.intp).reshape(len(configs), len(self._codes))
+        rows = np.empty((len(configs), len(self._codes)), np.intp)
+        for axis, (name, codes) in enumerate(self._codes.items()):
+            rows[:, axis] = [codes.get(repr(config.get(name)), -1) for config in configs]
+        return rows
 
     def decode(self, row: Codes) -> Config:
         return {name: values[code] for (name, values), code in zip(self._parameters.items(), row, strict=True)}
-
-
-class Listed:
-    """The space whose members are exactly these distinct configs."""
-
-    def __init__(self, configs: Sequence[Config]) -> None:
-        self._configs = configs
-        self.size = len(configs)
-        self.parameters = {
-            name: list({repr(config[name]): config[name] for config in configs}.values()) for name in configs[0]
-        }
-        self._book = Codebook(self.parameters)
-        self._codes = self._book.encode(configs)
-        self._index = Index(self._codes)
-
-    def codes(self, positions: Any) -> Codes:
-        return self._codes[np.asarray(positions, np.intp)]
-
-    def positions(self, codes: Any) -> NDArray[np.intp]:
-        return self._index.find(codes)
-
-    def position(self, config: Any) -> int:
-        return int(self.positions(self._book.encode([config]))[0])
-
-    def __getitem__(self, position: int) -> Config:
-        return self._configs[position]
-
-    def __iter__(self) -> Iterator[Config]:
-        return iter(self._configs)
-
-    def __contains__(self, config: object) -> bool:
-        return self.position(config) >= 0

@@ -7,15 +7,53 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tuner.errors import TunerError
 from tuner.records import Trial
 from tuner.search import Choice, make_search
-from tuner.search.members import Listed, identity
+from tuner.search.members import Codebook, Codes, Index, identity
 from tuner.search.priors import Prior
+from tuner.space import Config
 
 GOAL = 1.05
+"""A run ends at a time within this multiple of the best, or after `LIMIT` proposals."""
 LIMIT = 400
+
+
+class Listed:
+    """The space whose members are exactly these distinct configs."""
+
+    def __init__(self, configs: Sequence[Config]) -> None:
+        self._configs = configs
+        self.size = len(configs)
+        self.parameters = {
+            name: list({repr(config[name]): config[name] for config in configs}.values()) for name in configs[0]
+        }
+        self._book = Codebook(self.parameters)
+        self._codes = self._book.encode(configs)
+        self._index = Index(self._codes)
+
+    def codes(self, positions: Any) -> Codes:
+        return self._codes[np.asarray(positions, np.intp)]
+
+    def has(self, codes: Any) -> NDArray[np.bool_]:
+        return self._index.find(codes) >= 0
+
+    def position(self, config: Any) -> int:
+        return int(self._index.find(self._book.encode([config]))[0])
+
+    def __getitem__(self, position: int) -> Config:
+        return self._configs[position]
+
+    def __iter__(self) -> Iterator[Config]:
+        return iter(self._configs)
+
+    def __contains__(self, config: object) -> bool:
+        return self.position(config) >= 0
 
 
 class Table:

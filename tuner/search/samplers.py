@@ -11,14 +11,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuner.errors import TunerError
-from tuner.search.listed import shuffled
-from tuner.search.members import Members, identity
+from tuner.search.in_order import shuffled
+from tuner.search.members import Codebook, Members, identity
 from tuner.space import Config
 
 _PATIENCE = 8
 """Proposals in a row that may be repeats or invalid. After that, a random member is tried."""
 _LAST_PATIENCE = 200
 """The same for a sampler that keeps to the user's values. After that, the search ends."""
+_MOST_GRID_POINTS = 1_000_000
+"""Optuna's grid holds the whole Cartesian product, and goes through it for each proposal."""
 
 
 def is_sampler(value: object) -> bool:
@@ -58,6 +60,7 @@ class OptunaSearch:
                 self._values[name] = list(values)
                 choices = values if self._by_value else range(len(values))
                 self._distributions[name] = optuna.distributions.CategoricalDistribution(choices)
+        self._book = Codebook(self._values)
         with self._quietly():
             sampler = self._named(sampler, seed) if isinstance(sampler, str) else sampler
             self._study = optuna.create_study(sampler=sampler)
@@ -89,29 +92,36 @@ class OptunaSearch:
                     return config
         if self._by_value:
             return None
-        config = next(each for each in self._spare if identity(each) not in self._scores | self._waiting)
-        self._waiting[identity(config)] = []
-        return config
+        for config in self._spare:
+            if (key := identity(config)) not in self._scores and key not in self._waiting:
+                self._waiting[key] = []
+                return config
+        return None
 
     def tell(
         self, config: Config, time_us: float | None, *, compile_s: float | None = None, free: bool = False
     ) -> None:
-        key = identity(config)
+        key, codes = identity(config), self._book.encode([config])[0].tolist()
+        if min(codes) < 0:  # A value of another type than the space lists, such as 4.0 for 4.
+            return
         score = self._scores[key] = math.log(time_us) if time_us else math.inf
         trials = self._waiting.pop(key, [])
         with self._quietly():
             for trial in trials:
                 self._finish(trial, score)
             if not trials:
-                params = {name: list(map(repr, self._values[name])).index(repr(config[name])) for name in config}
-                made = self._optuna.trial.create_trial(
-                    params=config if self._by_value else params, distributions=self._distributions, value=score
-                )
+                params = config if self._by_value else dict(zip(self._values, codes, strict=True))
+                made = self._optuna.trial.create_trial(params=params, distributions=self._distributions, value=score)
                 self._study.add_trial(made)
 
     def _named(self, name: str, seed: int) -> Any:
         kind = sampler_class(name)
         if kind is self._optuna.samplers.GridSampler:
+            if (points := math.prod(map(len, self._values.values()))) > _MOST_GRID_POINTS:
+                raise TunerError(
+                    f"search {name!r} would list {points:,} combinations, past its limit of {_MOST_GRID_POINTS:,}; "
+                    "choose exhaustive or random"
+                )
             return kind({name: list(range(len(values))) for name, values in self._values.items()}, seed=seed)
         return kind(seed=seed)
 

@@ -1,13 +1,14 @@
 """Python's operations on whole arrays of values.
 
-NumPy does the work wherever it provably gives Python's answer. Everything else (big integers, strings, mixed types) is
-done by `OPERATIONS` one element at a time.
+NumPy does the work wherever it provably gives Python's answer. Everything else (big integers, strings, powers of
+floats) is done by `OPERATIONS` one element at a time.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,14 +28,28 @@ class Column:
     values: Array
     """bool, int64, float64 or object. No operation can tell True from 1, so a bool may be held as either."""
     bound: int = 1
-    """No integer in an int64 array is larger in magnitude."""
+    """No integer in an int64 or float64 array is larger in magnitude."""
     raised: Mask | None = None
     """Where Python would have raised. The values there mean nothing."""
+    ints: Mask | None = None
+    """In a float64 array, where Python would hold an int, as for the 4 of `min(A / B, 4)`. Those are held exactly."""
 
     def take(self, indices: Array) -> Column:
         """From a one-dimensional column, where an array of one element stands for all."""
-        raised = None if self.raised is None else self.raised.take(indices, mode="clip")
-        return Column(self.values.take(indices, mode="clip"), self.bound, raised)
+        raised, ints = (None if each is None else each.take(indices, mode="clip") for each in (self.raised, self.ints))
+        return Column(self.values.take(indices, mode="clip"), self.bound, raised, ints)
+
+    def objects(self) -> Array:
+        """The values with their Python types."""
+        objects = self.values.astype(object, copy=False)
+        return objects if self.ints is None else np.where(self.ints, self.values.astype(np.int64), objects)
+
+    def fits_floats(self) -> bool:
+        return self.values.dtype != object and self.bound <= _EXACT_AS_FLOAT
+
+    def is_int(self) -> Mask:
+        """For a column of numbers."""
+        return np.array([self.values.dtype.kind != "f"]) if self.ints is None else self.ints
 
     def truth(self) -> Mask:
         return self.values.astype(bool, copy=False)
@@ -45,10 +60,14 @@ def column_of(values: Sequence[Any]) -> Column:
     types = set(map(type, values))
     if types == {bool}:
         return Column(np.array(values, bool))
-    if types == {float}:
-        return Column(np.array(values, np.float64))
     if types <= {int, bool} and (bound := max(map(abs, values))) < _INT64:
         return Column(np.array(values, np.int64), bound)
+    if types == {float}:
+        return Column(np.array(values, np.float64))
+    if types <= {int, bool, float}:
+        ints = [type(each) is not float for each in values]
+        if (bound := max(map(abs, compress(values, ints)))) <= _EXACT_AS_FLOAT:
+            return Column(np.array(values, np.float64), bound, ints=np.array(ints))
     return Column(np.array(values, object))
 
 
@@ -63,11 +82,13 @@ def only(where: Mask, raised: Mask | None) -> Mask | None:
 
 def choose(test: Mask, a: Column, b: Column) -> Column:
     """`a if test else b`, with each value keeping its type."""
-    x, y = a.values, b.values
-    if (x.dtype.kind == "f") != (y.dtype.kind == "f"):
-        x, y = x.astype(object), y.astype(object)
-    raised = only(test, a.raised) if b.raised is None else either(only(test, a.raised), only(~test, b.raised))
-    return Column(np.where(test, x, y), max(a.bound, b.bound), raised)
+    raised = either(only(test, a.raised), None if b.raised is None else only(~test, b.raised))
+    bound = max(a.bound, b.bound)
+    if "f" not in (a.values.dtype.kind, b.values.dtype.kind):
+        return Column(np.where(test, a.values, b.values), bound, raised)
+    if a.fits_floats() and b.fits_floats():
+        return Column(np.where(test, a.values, b.values), bound, raised, np.where(test, a.is_int(), b.is_int()))
+    return Column(np.where(test, a.objects(), b.objects()), bound, raised)
 
 
 def apply(operation: str, *operands: Column) -> Column:
@@ -76,8 +97,8 @@ def apply(operation: str, *operands: Column) -> Column:
     result = None
     if kinds <= {"b", "i"}:
         result = _on_integers(operation, operands[0], operands[-1])
-    elif "O" not in kinds and all(operand.bound <= _EXACT_AS_FLOAT for operand in operands):
-        result = _on_floats(operation, operands[0].values, operands[-1].values)
+    elif all(operand.fits_floats() for operand in operands):
+        result = _on_floats(operation, operands[0], operands[-1])
     result = result or _one_by_one(OPERATIONS[operation], operands)
     for operand in operands:
         if operand.raised is not None:
@@ -118,16 +139,30 @@ def _on_integers(operation: str, a: Column, b: Column) -> Column | None:
     return None
 
 
-def _on_floats(operation: str, x: Array, y: Array) -> Column | None:
-    if operation in COMPARISONS or operation in ("+", "-"):
-        return Column(OPERATIONS[operation](x.astype(np.float64, copy=False), y))
-    if operation == "*":
-        return Column(x * y)
-    if operation in ("/", "//", "%"):
-        return _divide(operation, x, y, 1)
-    if operation in ("negative", "positive", "abs"):
-        return Column(OPERATIONS[operation](x))
-    return None
+def _on_floats(operation: str, a: Column, b: Column) -> Column | None:
+    x, y = a.values.astype(np.float64, copy=False), b.values.astype(np.float64, copy=False)
+    if operation in COMPARISONS:
+        return Column(COMPARISONS[operation](x, y))
+    match operation:
+        case "min" | "max":
+            return choose(y < x if operation == "min" else y > x, b, a)
+        case "is_pow2":
+            return Column((x >= 1) & (np.frexp(x)[0] == 0.5))
+        case "/":
+            return _divide(operation, x, y, 1)
+        case "//" | "cdiv" | "%":
+            result = _divide(operation, x, y, max(a.bound, b.bound))
+        case "+" | "-":
+            result = Column(OPERATIONS[operation](x, y), a.bound + b.bound)
+        case "*":
+            result = Column(x * y, a.bound * b.bound)
+        case "negative" | "positive" | "abs":
+            result = Column(OPERATIONS[operation](x), a.bound)
+        case _:
+            return None
+    if not (a.is_int().any() and b.is_int().any()):
+        return replace(result, bound=1)
+    return replace(result, ints=a.is_int() & b.is_int()) if result.fits_floats() else None
 
 
 _DIVISIONS: dict[str, Callable[[Array, Array], Array]] = {
@@ -150,9 +185,10 @@ def _one_by_one(operation: Callable[..., Any], operands: Sequence[Column]) -> Co
         except FAILURES:
             return None
 
-    results = np.frompyfunc(attempt, len(operands), 1)(*(operand.values for operand in operands))
+    results = np.frompyfunc(attempt, len(operands), 1)(*(operand.objects() for operand in operands))
     raised = results == None  # noqa: E711 - compares each element
     if raised.any():
         results[raised] = 0 if raised.all() else results[~raised][0]  # a stand-in that keeps the column narrow
     column = column_of(results.ravel().tolist())
-    return Column(column.values.reshape(results.shape), column.bound, raised if raised.any() else None)
+    ints = None if column.ints is None else column.ints.reshape(results.shape)
+    return Column(column.values.reshape(results.shape), column.bound, raised if raised.any() else None, ints)

@@ -7,11 +7,11 @@ earlier ones let through, and the count after each is a by-product. Only before 
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import TypeAlias
 
 import numpy as np
@@ -40,7 +40,7 @@ _Judge: TypeAlias = Callable[[Sequence[Table]], tuple[Mask, Mask | None]]
 
 
 @dataclass(frozen=True)
-class Members:
+class Found:
     tables: Sequence[Table]
     """The members are their product. Parameters with one value are in none."""
     size: int
@@ -58,7 +58,7 @@ class Rejected:
     example: Mapping[str, Value]
 
 
-def find_members(parameters: Parameters, constants: Mapping[str, Value], clauses: Sequence[Clause]) -> Members:
+def find_members(parameters: Parameters, constants: Mapping[str, Value], clauses: Sequence[Clause]) -> Found:
     return _Enumeration(parameters, constants, clauses, keep=True).run()
 
 
@@ -85,14 +85,14 @@ class _Enumeration:
         self.passed = {0: self.size}
         self.emptied_by: Rejected | None = None
 
-    def run(self) -> Members:
+    def run(self) -> Found:
         while self.pending and self.size:
             batch = self._next_batch()
             try:
                 self._apply(batch)
             except Unread as unread:
                 self.reads[batch[0]].add(unread.name)
-        return Members(self.tables, self.size, self.passed, self.emptied_by)
+        return Found(self.tables, self.size, self.passed, self.emptied_by)
 
     def _tables_read(self, clause: Clause) -> list[Table]:
         return sorted((table for table in self.tables if not self.reads[clause].isdisjoint(table.names)), key=len)
@@ -113,11 +113,13 @@ class _Enumeration:
         return [lead, *(clause for clause in others if joined.issuperset(self._tables_read(clause)))]
 
     def _apply(self, batch: Sequence[Clause]) -> None:
+        """Join the tables that the first clause reads, and keep the rows that pass the whole batch."""
         lead, tables = batch[0], self._tables_read(batch[0])
         packing = Packing.of({name for table in tables for name in table.names}, self.parameters)
         tried = combinations(tables)
         if tried > MAX_TRIED:
             raise _too_large(lead, f"has {tried:,} combinations to try, past the limit of {MAX_TRIED:,}", packing)
+        # A clause is in turn once all that were declared before it are applied. Only then is its raising a mistake.
         in_turn = [batch[: count + 1] == self.pending[: count + 1] for count in range(len(batch))]
         hold = self.keep or not (all(in_turn) and len(batch) == len(self.pending))
         judges = [self._judge(clause, tables) for clause in batch]
@@ -187,16 +189,11 @@ class _Enumeration:
                 f"rule {clause.rule!r} would be called {calls:,} times, past the limit of {MAX_CALLS:,}; "
                 "write it as an expression, or as several functions that each name fewer parameters"
             )
-        fixed = {name: self.values[name][0] for name in names if len(self.values[name]) == 1}
-        varying = [name for table in distinct for name in table.names]
-
-        def verdict(rows: Iterable[tuple[Value, ...]]) -> int:
-            try:
-                return clause.holds(dict(zip(varying, itertools.chain(*rows), strict=True), **fixed))
-            except Exception:
-                return -1
+        packing = Packing.of([name for table in distinct for name in table.names], self.parameters)
+        objects = {name: np.array(self.values[name], object) for name in names}
 
         def index(piece: Sequence[Table]) -> Array:
+            """Where in `verdicts` each combination of the piece's rows is."""
             pairs = zip(piece, distinct, strict=True)
             rows = crossed([each.keys.searchsorted(table.repacked(each.packing)) for table, each in pairs])
             flat: Array = np.zeros(1, np.intp)
@@ -205,18 +202,18 @@ class _Enumeration:
             return flat
 
         verdicts = np.empty(calls, np.int8)
-        for piece in _paced(distinct, clause, Packing.of(varying, self.parameters)):
-            verdicts[index(piece).ravel()] = list(map(verdict, itertools.product(*map(self._rows, piece))))
+        for piece in _paced(distinct, clause, packing):
+            keys = join(piece, packing).ravel()
+            columns = {name: repeat(self.values[name][0]) for name in names} | {
+                name: objects[name][packing.unpack(keys, name)].tolist() for name in packing.fields
+            }
+            verdicts[index(piece).ravel()] = _verdicts(clause.calls(columns), len(keys))
 
         def judge(piece: Sequence[Table]) -> tuple[Mask, Mask | None]:
             found = verdicts[index(piece)]
             return found > 0, found < 0
 
         return judge
-
-    def _rows(self, table: Table) -> Iterable[tuple[Value, ...]]:
-        columns = (map(self.values[name].__getitem__, table.codes(name).tolist()) for name in table.names)
-        return zip(*columns, strict=True)
 
     def _values_at(self, packing: Packing, key: Array) -> dict[str, Value]:
         """Every name's value: from the key where it has a field, and otherwise the first."""
@@ -241,6 +238,17 @@ def _paced(tables: Sequence[Table], clause: Clause, packing: Packing) -> Iterato
             raise _too_large(clause, problem, packing)
         yield piece
         done += combinations(piece)
+
+
+def _verdicts(results: Iterator[object], count: int) -> list[int]:
+    """For each of so many calls: 1 if it is true, 0 if it is false, and -1 if it raises."""
+    verdicts = []
+    for _ in range(count):
+        try:
+            verdicts.append(1 if next(results) else 0)
+        except Exception:
+            verdicts.append(-1)
+    return verdicts
 
 
 def _select(keys: Array, where: Mask) -> Array:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -51,7 +52,7 @@ _GRAMMAR = (
 )
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Node:
     kind: str
     """"literal", "name", "list", "compare", "and", "or", "not", "if", or a key of `OPERATIONS`."""
@@ -61,7 +62,7 @@ class Node:
     names: frozenset[str]
     syntax: ast.expr
 
-    @property
+    @cached_property
     def text(self) -> str:
         return ast.unparse(self.syntax)
 
@@ -91,19 +92,16 @@ def _too_deep(place: str) -> TunerError:
     return TunerError(f"{place} is nested more than {MAX_DEPTH} deep; split it up")
 
 
-def to_node(syntax: ast.expr, known: Collection[str], place: str) -> Node:
-    """Check a syntax tree against the grammar and the known names."""
+def to_node(syntax: ast.expr, place: str) -> Node:
+    """Check a syntax tree against the grammar."""
 
     def over(kind: str, *operands: ast.expr) -> Node:
-        return _node(kind, tuple(to_node(operand, known, place) for operand in operands), None, syntax)
+        return _node(kind, tuple(to_node(operand, place) for operand in operands), None, syntax)
 
     match syntax:
         case ast.Constant(value=int() | float() | str() as value):
             return _node("literal", (), plain(value, place), syntax)
         case ast.Name(id=name):
-            if name not in known:
-                fix = f"write {name.title()}" if name in ("true", "false") else suggest(name, known)
-                raise TunerError(f"{place}: unknown name {name!r}; {fix}")
             return Node("name", (), name, frozenset([name]), syntax)
         case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
             return over(_OPERATORS[type(op)], left, right)
@@ -114,7 +112,7 @@ def to_node(syntax: ast.expr, known: Collection[str], place: str) -> Node:
         case ast.IfExp(test, body, orelse):
             return over("if", test, body, orelse)
         case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
-            return _comparison(syntax, known, place)
+            return _comparison(syntax, place)
         case ast.Call(ast.Name(id=name), arguments, []):
             if name not in _ARGUMENT_COUNTS:
                 raise TunerError(f"{place}: unknown function {name!r}; {suggest(name, _ARGUMENT_COUNTS)}")
@@ -125,18 +123,25 @@ def to_node(syntax: ast.expr, known: Collection[str], place: str) -> Node:
     raise TunerError(f"{place}: {reprlib.repr(ast.unparse(syntax))} is not allowed; {_GRAMMAR}")
 
 
+def check_names(names: Set[str], known: Collection[str], place: str) -> None:
+    if strangers := names - set(known):
+        name = min(strangers)
+        fix = f"write {name.title()}" if name in ("true", "false") else suggest(name, known)
+        raise TunerError(f"{place}: unknown name {name!r}; {fix}")
+
+
 def _node(kind: str, operands: tuple[Node, ...], detail: Any, syntax: ast.expr) -> Node:
     return Node(kind, operands, detail, frozenset[str]().union(*(operand.names for operand in operands)), syntax)
 
 
-def _comparison(syntax: ast.Compare, known: Collection[str], place: str) -> Node:
+def _comparison(syntax: ast.Compare, place: str) -> Node:
     operators = tuple(_OPERATORS[type(op)] for op in syntax.ops)
-    operands = [to_node(syntax.left, known, place)]
+    operands = [to_node(syntax.left, place)]
     for operator, right in zip(operators, syntax.comparators, strict=True):
         if operator in COMPARISONS:
-            operands.append(to_node(right, known, place))
+            operands.append(to_node(right, place))
         elif isinstance(right, ast.List | ast.Tuple) and right is syntax.comparators[-1]:
-            operands.append(_node("list", tuple(to_node(item, known, place) for item in right.elts), None, right))
+            operands.append(_node("list", tuple(to_node(item, place) for item in right.elts), None, right))
         else:
             raise TunerError(f"{place}: {operator!r} must end its comparison with a list, as in A {operator} [1, 2]")
     return _node("compare", tuple(operands), operators, syntax)

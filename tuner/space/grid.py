@@ -7,7 +7,7 @@ that it reads. Both sides of `and`, `or` and `if` are computed; a failure counts
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -92,4 +92,4 @@ def _connect(kind: str, a: Column, b: Column) -> Column:
 
 def _branch(test: Column, body: Column, orelse: Column) -> Column:
     chosen = choose(test.truth(), body, orelse)
-    return Column(chosen.values, chosen.bound, either(test.raised, chosen.raised))
+    return replace(chosen, raised=either(test.raised, chosen.raised))

@@ -6,6 +6,7 @@ group to a run of its sorted keys, and the members that remain are the product o
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tuner.space.columns import Array
+from tuner.space.columns import Array, Mask
 from tuner.space.tables import Packing, Table, combinations, join
 from tuner.space.values import Parameters, Value
 
@@ -30,6 +31,10 @@ class ProductOrder:
         self._columns = {name: column for column, name in enumerate(parameters)}
         self._value_counts = np.array([len(values) for values in parameters.values()])
         self._tables = [replace(table, keys=np.sort(table.keys)) for table in tables]
+        self._filtered = [
+            table for table in self._tables if len(table) < math.prod(len(parameters[name]) for name in table.names)
+        ]
+        """Those of which a rule has removed a row."""
         self._size = combinations(tables)
         self._dtype: type[Any] = np.int64 if self._size < 2**63 else object
         home = {name: table for table in self._tables for name in table.names}
@@ -53,11 +58,15 @@ class ProductOrder:
                 codes[:, self._columns[name]] = table.packing.unpack(keys[table], name)
         return codes
 
+    def has(self, codes: Array) -> Mask:
+        found: Mask = np.all((codes >= 0) & (codes < self._value_counts), axis=1)
+        for table in self._filtered:
+            wanted = self._keys(table, codes)
+            found &= table.keys.take(table.keys.searchsorted(wanted), mode="clip") == wanted
+        return found
+
     def positions(self, codes: Array) -> Array:
-        members = np.flatnonzero(((codes >= 0) & (codes < self._value_counts)).all(axis=1))
-        for table in self._tables:
-            wanted = self._keys(table, codes[members])
-            members = members[table.keys.take(table.keys.searchsorted(wanted), mode="clip") == wanted]
+        members = np.flatnonzero(self.has(codes))
         positions = np.full(len(codes), -1, self._dtype)
         positions[members] = 0
         runs = _Runs(self._tables, self._size, self._dtype)

@@ -7,17 +7,19 @@ import reprlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, repeat
 from typing import Any, NoReturn, TypeAlias
 
 from tuner.errors import TunerError
 from tuner.mistakes import suggest
-from tuner.space.expression import Node, conjuncts, evaluate, parse_syntax, to_node
-from tuner.space.values import Value, spell
+from tuner.space.expression import Node, check_names, conjuncts, evaluate, parse_syntax, to_node
+from tuner.space.values import Value, spell, to_dicts
 
 Rule: TypeAlias = str | Callable[..., object]
 Rules: TypeAlias = Mapping[str, Rule] | Iterable[Rule]
-
+Columns: TypeAlias = Mapping[str, Iterable[Value]]
+"""For each name, its value in one row after another. Each is read once, and may be endless."""
 
 MAX_CONDITIONS = 2_000
 """In all the rules of a space. Each side of a top-level `and` is one."""
@@ -43,8 +45,12 @@ class ExpressionClause:
     def holds(self, values: Mapping[str, Value]) -> bool:
         return bool(evaluate(self.node, values))
 
+    def numbers(self, values: Mapping[str, Value]) -> str:
+        """The values that it reads, out of those of one config and the constants."""
+        return spell({name: value for name, value in values.items() if name in self.node.names})
+
     def reason(self, values: Mapping[str, Value]) -> str:
-        numbers = numbers_read(self, values)
+        numbers = self.numbers(values)
         sides = self.node.operands if self.node.kind == "compare" else ()
         computed = [f"{side.text} is {evaluate(side, values)!r}" for side in sides if side.operands and side.names]
         if computed:
@@ -57,10 +63,27 @@ class FunctionClause:
     rule: str
     names: frozenset[str]
     """What it is known to read. A function of one dict may raise `Unread` for more."""
-    holds: Callable[[Mapping[str, Value]], bool]
+    calls: Callable[[Columns], Iterator[object]]
+    """Its result for each row. A row that raises does not end the iterator."""
+
+    def holds(self, values: Mapping[str, Value]) -> bool:
+        return bool(next(self.calls({name: (value,) for name, value in values.items()})))
+
+    def numbers(self, values: Mapping[str, Value]) -> str:
+        """The values that it reads, out of those of one config and the constants."""
+        names = set(self.names)
+        while True:
+            read = {name: value for name, value in values.items() if name in names}
+            try:
+                with suppress(Exception):
+                    self.holds(read)
+            except Unread as unread:
+                names.add(unread.name)
+            else:
+                return spell(read)
 
     def reason(self, values: Mapping[str, Value]) -> str:
-        return f"{self.rule} is false for {numbers_read(self, values) or 'every config'}"
+        return f"{self.rule} is false for {self.numbers(values) or 'every config'}"
 
 
 Clause: TypeAlias = ExpressionClause | FunctionClause
@@ -73,23 +96,9 @@ class Unread(BaseException):
         self.name = name
 
 
-def numbers_read(clause: Clause, values: Mapping[str, Value]) -> str:
-    """The values that a clause reads, out of those of one config and the constants."""
-    names = set(clause.names)
-    while True:
-        read = {name: value for name, value in values.items() if name in names}
-        try:
-            with suppress(Exception):
-                clause.holds(read)
-        except Unread as unread:
-            names.add(unread.name)
-        else:
-            return spell(read)
-
-
 def failure(clause: Clause, values: Mapping[str, Value], error: Exception) -> str:
     """What to say of a clause that raised."""
-    numbers = numbers_read(clause, values) or "any config"
+    numbers = clause.numbers(values) or "any config"
     return f"{_place(clause.rule)} cannot be evaluated for {numbers} ({type(error).__name__}: {error})"
 
 
@@ -120,12 +129,22 @@ def named_rules(rules: Rules | Rule, earlier: Mapping[str, Rule]) -> dict[str, R
 
 def to_clauses(name: str, rule: object, parameters: Collection[str], constants: Collection[str]) -> Sequence[Clause]:
     if isinstance(rule, str):
-        place = _place(name)
-        node = to_node(parse_syntax(rule, place), [*parameters, *constants], place)
-        return [ExpressionClause(name, part) for part in conjuncts(node)]
+        check_names(names_in(name, rule), [*parameters, *constants], _place(name))
+        return _expression_clauses(name, rule)
     if callable(rule):
         return [_function_clause(name, rule, parameters, constants)]
     raise TunerError(f"rules: {reprlib.repr(rule)} is not a rule; give an expression such as 'A <= B', or a function")
+
+
+def names_in(name: str, expression: str) -> frozenset[str]:
+    """The parameters and constants that a rule's expression reads."""
+    return frozenset[str]().union(*(clause.names for clause in _expression_clauses(name, expression)))
+
+
+@lru_cache(maxsize=512)  # An op makes a space of the same rules for each workload.
+def _expression_clauses(name: str, expression: str) -> tuple[ExpressionClause, ...]:
+    node = to_node(parse_syntax(expression, _place(name)), _place(name))
+    return tuple(ExpressionClause(name, part) for part in conjuncts(node))
 
 
 def _place(rule: str) -> str:
@@ -160,25 +179,31 @@ def _function_clause(
         elif argument.name in known:
             keywords.append(argument.name)
 
-    defaults = [(argument.name, argument.default) for argument in positional]
+    def with_keywords(named: dict[str, Value], *values: Value) -> object:
+        return function(*values, **named)
 
-    def holds(values: Mapping[str, Value]) -> bool:
-        return bool(function(*[values.get(*each) for each in defaults], **{each: values[each] for each in keywords}))
+    def calls(columns: Columns) -> Iterator[object]:
+        given = [columns.get(each.name, repeat(each.default)) for each in positional]
+        if given and not keywords:
+            return map(function, *given)
+        return map(with_keywords, to_dicts({each: columns[each] for each in keywords}), *given)
 
-    return FunctionClause(name, frozenset([*keywords, *(each for each, _ in defaults if each in known)]), holds)
+    return FunctionClause(
+        name, frozenset([*keywords, *(each.name for each in positional if each.name in known)]), calls
+    )
 
 
 def _dict_clause(
     name: str, function: Callable[..., object], parameters: Collection[str], known: Collection[str], unknown: TunerError
 ) -> FunctionClause:
-    def holds(values: Mapping[str, Value]) -> bool:
-        return bool(function(_WatchedConfig(values, parameters, known)))
+    def calls(columns: Columns) -> Iterator[object]:
+        return map(function, map(_WatchedConfig, to_dicts(columns), repeat(parameters), repeat(known)))
 
     # A first call, with no values to read, tells a function of a dict from one whose only argument is misspelt.
     try:
-        holds({})
+        FunctionClause(name, frozenset(), calls).holds({})
     except Unread as unread:
-        return FunctionClause(name, frozenset([unread.name]), holds)
+        return FunctionClause(name, frozenset([unread.name]), calls)
     except KeyError as error:
         key = str(error.args[0])
         raise TunerError(f"{_place(name)}: unknown name {key!r}; {suggest(key, known)}") from None
@@ -186,19 +211,22 @@ def _dict_clause(
         raise unknown from error
     except Exception as error:
         raise TunerError(f"{_place(name)} cannot be evaluated ({type(error).__name__}: {error}); correct it") from error
-    return FunctionClause(name, frozenset(), holds)
+    return FunctionClause(name, frozenset(), calls)
 
 
 class _WatchedConfig(Mapping[str, Value]):
     """A config that reveals which names a function reads. Constants can be looked up, but are not among its keys."""
 
+    __slots__ = ("_known", "_parameters", "_values")
+
     def __init__(self, values: Mapping[str, Value], parameters: Collection[str], known: Collection[str]) -> None:
         self._values, self._parameters, self._known = values, parameters, known
 
     def __getitem__(self, name: str) -> Value:
-        if name in self._values:
+        try:
             return self._values[name]
-        raise Unread(name) if name in self._known else KeyError(name)
+        except KeyError:
+            raise (Unread(name) if name in self._known else KeyError(name)) from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._parameters)

@@ -8,9 +8,9 @@ import operator
 import random
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -18,12 +18,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tuner.errors import TunerError
-from tuner.space.columns import Array
-from tuner.space.enumeration import Members, count_members, find_members
+from tuner.space.columns import Array, Mask
+from tuner.space.enumeration import Found, count_members, find_members
 from tuner.space.order import ProductOrder, build_frame
 from tuner.space.rules import (
     MAX_CONDITIONS,
     Clause,
+    FunctionClause,
     Rejection,
     Rule,
     Rules,
@@ -32,7 +33,7 @@ from tuner.space.rules import (
     to_clauses,
     unguarded,
 )
-from tuner.space.values import Config, Parameters, Value, checked_constants, checked_parameters, plain, typed
+from tuner.space.values import Config, Parameters, Value, checked_constants, checked_parameters, plain, to_dicts, typed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,8 +60,8 @@ class Space:
     ) -> None:
         self._parameters = checked_parameters(parameters)
         self._constants = checked_constants({} if constants is None else constants)
-        for name in self._parameters.keys() & self._constants.keys():
-            raise TunerError(f"{name!r} is both a parameter and a constant; rename one")
+        if both := self._parameters.keys() & self._constants.keys():
+            raise TunerError(f"{min(both)!r} is both a parameter and a constant; rename one")
         self._rules = named_rules(() if rules is None else rules, {})
         self._clauses: list[Clause] = []
         for name, rule in self._rules.items():
@@ -109,6 +110,14 @@ class Space:
     def rejected(self) -> dict[str, int]:
         """For each rule, the number of configs that fail it and no earlier one."""
         return dict(self._rejected)
+
+    @property
+    def key(self) -> Hashable:
+        """Spaces with equal keys have the same members and counts. Constants that no rule reads play no part."""
+        read = set[str]().union(*(clause.names for clause in self._clauses))
+        constants = {name: value for name, value in self._constants.items() if name in read}
+        rules = (each if isinstance(each, FunctionClause) else (each.rule, each.node.text) for each in self._clauses)
+        return repr(self._parameters), repr(constants), *rules  # As text, 1, 1.0 and True differ.
 
     def why(self, config: Mapping[str, Any]) -> Rejection | None:
         """The first rule that a config fails, or None. Its values need not be listed in the space."""
@@ -172,10 +181,13 @@ class Space:
 
     def positions(self, codes: ArrayLike) -> Array:
         """The inverse of `codes`, with -1 for a row that is no member. int64, or Python ints from 2**63 members."""
-        rows = np.asarray(codes, np.intp)
-        if rows.ndim != 2 or rows.shape[1] != len(self._parameters):
-            raise TunerError(f"codes have shape {rows.shape}; give [n, {len(self._parameters)}], a column a parameter")
+        rows = self._checked_codes(codes)
         return self._order.positions(rows) if self.size else np.full(len(rows), -1, np.int64)
+
+    def has(self, codes: ArrayLike) -> Mask:
+        """Whether each row of codes is a member."""
+        rows = self._checked_codes(codes)
+        return self._order.has(rows) if self.size else np.zeros(len(rows), bool)
 
     def __len__(self) -> int:
         if self.size > sys.maxsize:
@@ -214,7 +226,7 @@ class Space:
         return Space, (self._parameters, self._rules, self._constants)
 
     @cached_property
-    def _members(self) -> Members:
+    def _members(self) -> Found:
         return find_members(self._parameters, self._constants, self._clauses)
 
     @cached_property
@@ -223,6 +235,7 @@ class Space:
 
     @cached_property
     def _rejected(self) -> dict[str, int]:
+        """From how many configs are left after each rule. Where enumerating did not reveal that, it is counted now."""
         known = {**self._members.passed, len(self._clauses): self.size}
         ends = accumulate(Counter(clause.rule for clause in self._clauses).values())
         rejected, before = {}, self.cartesian
@@ -250,8 +263,15 @@ class Space:
         except (KeyError, TunerError):
             return None
 
+    def _checked_codes(self, codes: ArrayLike) -> Array:
+        rows = np.asarray(codes, np.intp)
+        if rows.ndim != 2 or rows.shape[1] != len(self._parameters):
+            raise TunerError(f"codes have shape {rows.shape}; give [n, {len(self._parameters)}], a column a parameter")
+        return rows
+
     def _configs(self, positions: Sequence[int]) -> list[Config]:
-        return [
-            {name: values[code] for (name, values), code in zip(self._parameters.items(), row, strict=True)}
-            for row in self.codes(positions).tolist()
-        ]
+        columns = {
+            name: map(values.__getitem__, codes)
+            for (name, values), codes in zip(self._parameters.items(), self.codes(positions).T.tolist(), strict=True)
+        }
+        return list(islice(to_dicts(columns), len(positions)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from tuner.mistakes import mistakes_at
@@ -11,7 +11,7 @@ from tuner.op import Variant
 from tuner.records import Skipped
 from tuner.space import Space
 from tuner.space.archs import Arch
-from tuner.space.sweep_jobs import Job, applicable
+from tuner.space.sweep_jobs import Job, spaces_of
 
 MAX_KEYED_CONFIGS = 100_000
 """Distinct kernels cost a Python call for each config, so larger spaces go without that figure."""
@@ -26,18 +26,23 @@ class Count:
 
 
 @dataclass(frozen=True)
+class SpaceCount(Count):
+    why_empty: str | None
+    distinct_kernels: int | None = None
+    """How many of the valid configs are distinct kernels, where that is known without compiling."""
+
+
+@dataclass(frozen=True)
 class VariantCount:
     op: str
     workload: str
     variant: str
-    space: Space
-    count: Count
-    distinct_kernels: int | None
-    """How many of the valid configs are distinct kernels, where that is known without compiling."""
+    count: SpaceCount
 
 
-def count(space: Space) -> Count:
-    return Count(space.cartesian, space.size, {rule: n for rule, n in space.rejected.items() if n})
+def count(space: Space, distinct_kernels: int | None = None) -> SpaceCount:
+    rejected = {rule: n for rule, n in space.rejected.items() if n}
+    return SpaceCount(space.cartesian, space.size, rejected, space.why_empty(), distinct_kernels)
 
 
 def count_sum(counts: Iterable[Count]) -> Count:
@@ -57,19 +62,27 @@ def count_product(outer: Count, inner: Count) -> Count:
     return Count(outer.cartesian * inner.cartesian, outer.valid * inner.valid, dict(rejected))
 
 
-def count_jobs(jobs: Sequence[Job], arch: Arch) -> tuple[list[VariantCount], list[Skipped]]:
-    """Each variant on each workload where it applies, and the workloads that have no meaning on the arch."""
-    counts, skipped = [], []
-    for job in jobs:
-        op = job.op
-        for workload in job.workloads:
-            if op.why and (rejection := op.why(workload, arch)):
-                skipped.append(Skipped(op.name, workload.name, rejection.rule, rejection.reason))
+def count_jobs(jobs: Sequence[Job], arch: Arch) -> list[VariantCount]:
+    """Each variant on each workload where it applies. A space that several workloads share is counted once."""
+    counts = []
+    known: dict[Hashable, SpaceCount] = {}
+    for job, workload, variant, space in spaces_of(jobs, arch):
+        key = space.key, id(variant.kernel_key)
+        if key not in known:
             with mistakes_at(job.place_of(workload)):
-                for variant, space in applicable(op, workload, arch):
-                    kernels = _distinct_kernels(variant, space, arch)
-                    counts.append(VariantCount(op.name, workload.name, variant.name, space, count(space), kernels))
-    return counts, skipped
+                known[key] = count(space, _distinct_kernels(variant, space, arch))
+        counts.append(VariantCount(job.op.name, workload.name, variant.name, known[key]))
+    return counts
+
+
+def skipped_workloads(jobs: Sequence[Job], arch: Arch) -> list[Skipped]:
+    """Those that have no meaning on the arch."""
+    return [
+        Skipped(job.op.name, workload.name, rejection.rule, rejection.reason)
+        for job in jobs
+        for workload in job.workloads
+        if job.op.why and (rejection := job.op.why(workload, arch))
+    ]
 
 
 def _distinct_kernels(variant: Variant, space: Space, arch: Arch) -> int | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -17,6 +18,8 @@ from tuner.errors import TunerError
 from tuner.mistakes import mistakes_at, unknown
 from tuner.op import Workload
 from tuner.space.values import Config, Value
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +98,7 @@ _FILE_KEYS = {
 }
 # TOML gives a key to the last table opened, so a setting added at the end of a file would silently become an option.
 _MISPLACED = ("budget", "trials", "search", "timeout")
+_CODE = re.compile(r"[^:]+:\w+")
 _UNIT_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
 
@@ -107,9 +111,12 @@ def shipped_files() -> dict[str, Path]:
 
 def find_file(file_or_name: str) -> Path:
     """The file at this path, or else the shipped sweep file of this name."""
-    path = Path(file_or_name).expanduser()
-    if path.is_file():
-        return path
+    try:
+        path = Path(file_or_name).expanduser()
+        if path.is_file():
+            return path
+    except (OSError, RuntimeError) as error:  # The second is for `~name` where there is no such user.
+        raise TunerError(f"cannot look for {file_or_name!r} ({error}); check the path") from None
     shipped = shipped_files()
     name = file_or_name.removesuffix(".toml")
     if name in shipped:
@@ -178,9 +185,20 @@ def _typed(key: str, value: Any, kind: Any, words: str) -> Any:
 
 
 def _refuse_settings(table: Mapping[str, Any], settings: Collection[str] = _MISPLACED) -> None:
+    """No setting is a list, so a parameter may have a setting's name."""
     for key, value in table.items():
         if key in settings and not isinstance(value, list):
             raise TunerError(f"{key!r} applies to the whole file; move it to the top, above the first [heading]")
+
+
+def _refuse_job_keys(options: Mapping[str, Any], job: Mapping[str, Any]) -> None:
+    """Those that would change how results are verified, had they not been written under a later heading."""
+    fix = "move it above the job's first [heading]"
+    for key in ("function", "inputs", "reference"):
+        if key not in job and isinstance(options.get(key), str) and _CODE.fullmatch(options[key]):
+            raise TunerError(f"{key} = {options[key]!r} is under a [heading], where it has no effect; {fix}")
+    if "tolerance" in options and "tolerance" not in job and "function" in job:
+        logger.warning("tolerance is under a [heading], so results are not verified by it. If they should be, %s.", fix)
 
 
 def _job(table: dict[str, Any], place: str) -> JobSpec:
@@ -194,6 +212,8 @@ def _job(table: dict[str, Any], place: str) -> JobSpec:
     for number, options in enumerate(table.get("workloads", ()), 1):
         with mistakes_at(f"workload {number}"):
             workloads.append(_workload(options))
+    for options in (*table.get("workloads", ()), table.get("constants", {})):
+        _refuse_job_keys(options, table)
     parts: dict[str, Any] = {
         "workloads": workloads,
         "parameters": _entries(table.get("parameters", {}), "parameter", list[Value], "a list, such as [64, 128]"),

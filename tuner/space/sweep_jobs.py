@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from tuner.mistakes import mistakes_at, unknown
 from tuner.op import Op, Variant, Workload
 from tuner.space import Space, Value
 from tuner.space.archs import ARCHS, Arch
-from tuner.space.expression import parse_syntax
+from tuner.space.rules import names_in
 from tuner.space.sweep_code import locate
 from tuner.space.sweep_file import JobSpec
 
@@ -59,6 +58,16 @@ def applicable(op: Op, workload: Workload, arch: Arch) -> list[tuple[Variant, Sp
     if op.why and op.why(workload, arch):
         return []
     return [(variant, space) for variant in op.variants if (space := variant.space_for(workload, arch)) is not None]
+
+
+def spaces_of(jobs: Sequence[Job], arch: Arch) -> Iterator[tuple[Job, Workload, Variant, Space]]:
+    """Every space that sweeping the jobs would search. None is enumerated yet."""
+    for job in jobs:
+        for workload in job.workloads:
+            with mistakes_at(job.place_of(workload)):
+                found = applicable(job.op, workload, arch)
+            for variant, space in found:
+                yield job, workload, variant, space
 
 
 def bare_job(path: Path, space: Space) -> Job:
@@ -144,7 +153,7 @@ def _kept(variants: Sequence[Variant], names: Sequence[str] | None) -> Sequence[
 
 def _check_names(spec: JobSpec, op: Op, workloads: Sequence[Workload], arch: Arch) -> None:
     """Each parameter and rule must reach a variant. One that applies only on another arch will do."""
-    parameters, rules = list(spec.parameters), {name: _names_in(name, rule) for name, rule in spec.rules.items()}
+    parameters, rules = list(spec.parameters), {name: names_in(name, rule) for name, rule in spec.rules.items()}
     known_parameters: dict[str, object] = {}
     known_constants: dict[str, object] = {}
     for each in (arch, *ARCHS.values()):
@@ -164,12 +173,6 @@ def _check_names(spec: JobSpec, op: Op, workloads: Sequence[Workload], arch: Arc
             if strangers := sorted(reads - known_parameters.keys() - known_constants.keys()):
                 raise unknown("name", strangers[0], [*known_parameters, *known_constants])
             raise TunerError(f"no one variant has all of {', '.join(sorted(reads))}; write a rule for each variant")
-
-
-def _names_in(rule: str, expression: str) -> set[str]:
-    nodes = list(ast.walk(parse_syntax(expression, f"rule {rule!r}")))
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
 
 
 def _constants(
@@ -220,7 +223,7 @@ class _NarrowedSpace:
         spec = self.spec
         constants = _constants(space.parameters, workload, arch, {**space.constants, **spec.constants})
         readable = {*space.parameters, *constants}
-        rules = {name: rule for name, rule in spec.rules.items() if _names_in(name, rule) <= readable}
+        rules = {name: rule for name, rule in spec.rules.items() if names_in(name, rule) <= readable}
         for name in rules:
             if name in space.rules:
                 raise TunerError(f"variant {self.variant.name!r} already has a rule {name!r}; give yours another name")

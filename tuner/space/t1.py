@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import TunerError
-from tuner.mistakes import mistakes_at, suggest
+from tuner.mistakes import mistakes_at, unknown
 from tuner.reading import read_document
-from tuner.space.expression import Node, evaluate, parse_syntax, to_node
+from tuner.space.expression import Node, check_names, evaluate, parse_syntax, to_node
 from tuner.space.operations import FAILURES
 from tuner.space.space import Space
 from tuner.space.values import MAX_VALUES
@@ -63,7 +63,7 @@ def _field(entry: object, key: str, *kinds: type) -> Any:
 def _values(entry: dict[str, Any]) -> list[Any]:
     kind, values = _field(entry, "Type", str), _field(entry, "Values", str, list)
     if kind not in _TYPES:
-        raise TunerError(f"unknown Type {kind!r}; {suggest(kind, _TYPES)}")
+        raise unknown("Type", kind, _TYPES)
     if isinstance(values, str):
         place = f"Values {reprlib.repr(values)}"
         values = _ListReader(place).items(parse_syntax(values, place), {})
@@ -114,7 +114,8 @@ class _ListReader:
 
     def _value(self, syntax: ast.expr, scope: Mapping[str, Any]) -> Any:
         if syntax not in self._nodes:
-            self._nodes[syntax] = to_node(syntax, scope, self._place)
+            self._nodes[syntax] = to_node(syntax, self._place)
+            check_names(self._nodes[syntax].names, scope, self._place)
         try:
             return evaluate(self._nodes[syntax], scope)
         except FAILURES as error:

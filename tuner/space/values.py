@@ -2,7 +2,8 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import TypeAlias
 
 import numpy as np
@@ -46,6 +47,12 @@ def checked_parameters(parameters: object) -> dict[str, tuple[Value, ...]]:
 
 def checked_constants(constants: object) -> dict[str, Value]:
     return {name: plain(value, f"constant {name!r}") for name, value in _by_name(constants, "constants").items()}
+
+
+def to_dicts(columns: Mapping[str, Iterable[Value]]) -> Iterator[Config]:
+    """A dict for each row, until a column ends: so with no columns, never."""
+    rows = zip(*columns.values(), strict=False) if columns else repeat(())
+    return map(dict, map(zip, repeat(tuple(columns)), rows))
 
 
 def spell(values: Mapping[str, Value]) -> str:
