@@ -1,5 +1,6 @@
 import gc
 import weakref
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -123,6 +124,16 @@ def test_an_op_says_what_is_near(tmp_path, on):
     assert first_choice(dispatcher, 257) == ("nearest", 128)
 
 
+def test_an_op_revises_its_choices_and_the_rules_have_the_last_word(tmp_path, on):
+    def halved_last_first(winners, workload, device):
+        return [replace(each, config={"BLOCK": each.config["BLOCK"] // 2}) for each in reversed(winners)]
+
+    shipped = winners_file(tmp_path / "s.json", {256: 128, 4096: 1024})
+    dispatcher = tuner.Dispatcher(add_op(), shipped, revise=halved_last_first)
+    assert first_choice(dispatcher, 600) == ("nearest", 512)
+    assert first_choice(dispatcher, 256) == ("exact", 64)
+
+
 def test_another_arch_borrows_winners_only_if_the_op_allows_it(tmp_path, on):
     shipped = winners_file(tmp_path / "s.json", {256: 256})
     on("Other", "sm80")
@@ -165,6 +176,21 @@ def test_a_replay_points_descriptors_at_the_new_tensors_and_keeps_no_old_one(lau
     x = torch.zeros(16, 16)
     out = play(x)
     assert [each.base.data_ptr() for each in launched[0][9:]] == [x.data_ptr(), out.data_ptr()]
+
+
+@pytest.mark.triton
+def test_a_replays_scratch_tensors_are_aligned_and_do_not_overlap(launched):
+    def through_two(x):
+        first, second, out = x.new_empty(131), x.new_empty(200), torch.empty_like(x)
+        add_kernel[(1,)](x, first, second[4:], 100, BLOCK=128)
+        add_kernel[(1,)](first, second, out, 100, BLOCK=128)
+        return out
+
+    out = replay_of(through_two, [torch.zeros(100)])(torch.zeros(100))
+    (_, first, inside_second), (first_again, second, last) = (each[9:12] for each in launched)
+    assert (first_again, inside_second, last) == (first, second + 16, out.data_ptr())
+    assert first % 16 == second % 16 == 0 and (second - first >= 131 * 4 or first - second >= 200 * 4)
+    assert out.untyped_storage().nbytes() == 400
 
 
 CAPTURED = torch.zeros(4)

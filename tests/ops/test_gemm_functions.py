@@ -8,7 +8,7 @@ import torch
 
 import tuner
 from tuner.ops.gemm import OP, fp8_gemm, fp8_linear, preferred_layout
-from tuner.ops.gemm.choosing import GemmDispatcher
+from tuner.ops.gemm.choosing import revise
 from tuner.ops.gemm.reference import inputs
 from tuner.space.archs import get_arch
 from tuner.winners import Winner, dumps
@@ -86,7 +86,7 @@ def choose(tmp_path, monkeypatch):
         ]
         (tmp_path / "winners.json").write_text(dumps(rows))
         workload = tuner.Workload("new", dict(zip("mnk", size, strict=True)) | options)
-        return next(GemmDispatcher(OP, tmp_path / "winners.json").choices(workload, GPU))
+        return next(tuner.Dispatcher(OP, tmp_path / "winners.json", revise=revise).choices(workload, GPU))
 
     return first
 
@@ -120,6 +120,18 @@ def test_what_the_tuned_kernel_cannot_take_goes_to_the_plain_one(choose, size, a
         OP.variants[0].space_for(tuner.Workload("w", {"m": 1, "n": 1, "k": 1}), get_arch(arch)).why(choice.config)
         is None
     )
+
+
+def test_the_preferred_layout_follows_applied_winners_and_needs_no_fp8_units(monkeypatch, tmp_path):
+    monkeypatch.setattr("tuner.applying.dispatch.gpu_of", lambda device: ("G", get_arch(f"sm{90 - 10 * device.index}")))
+    monkeypatch.setattr("tuner.ops.gemm.choosing.sm_count", lambda _: 132)
+    assert preferred_layout(1000, 4000, 7168, device="cuda:1") == "k_major"
+    place = {"op": "gemm", "workload": "w", "variant": "tuned", "gpu": "G", "arch": "sm90", "time_us": 1.0}
+    for layout in ("k_major", "mn_major"):
+        winner = Winner(**place, options={"m": 1000, "n": 4000, "k": 7168}, config=WIDE | {"scale_layout": layout})
+        (tmp_path / "best.json").write_text(dumps([winner]))
+        with tuner.apply(tmp_path / "best.json"):
+            assert preferred_layout(1000, 4000, 7168, device="cuda:0") == layout
 
 
 def test_the_preferred_layout_is_the_fastest_recorded_or_ties_with_it(monkeypatch):

@@ -321,6 +321,17 @@ def test_a_call_that_was_made_before_still_notices_tracing_and_negated_views(dev
         assert not pooling.avg_pool1d(x, 2).requires_grad
 
 
+@pytest.mark.parametrize(
+    ("taken", "refused"),
+    [((2,), (2.0,)), ((1,), (True,)), (((2, 2),), ((2, 2.0),)), ((2, 2, 0, 1, False), (2, 2, 0, 1, 0))],
+)
+def test_a_call_that_was_made_before_lets_no_equal_value_of_another_type_through(device, taken, refused):
+    x = torch.randn(1, 2, 4, 4, device=device)
+    same(pooling.max_pool2d(x, *taken), functional.max_pool2d(x, *taken))
+    with pytest.raises(TypeError):
+        pooling.max_pool2d(x, *refused)
+
+
 def test_autocast_gives_torchs_dtypes(device):
     for dtype in (torch.float32, torch.bfloat16):
         x = torch.ones(1, 2, 4, 4, 4, dtype=dtype, device=device)

@@ -36,7 +36,7 @@ class Applied:
         return f"<Applied: {len(self.winners)} winners for {', '.join(gpus)}>"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class State:
     """Replaced whole at each change, so that a cache need only ask whether it is still the same object."""
 

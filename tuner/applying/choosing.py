@@ -40,19 +40,28 @@ class Judge:
     """What an op's code and rules say of configs, for one workload and arch."""
 
     def __init__(self, op: Op, workload: Workload, arch: Arch) -> None:
-        self._op = op
+        self._workload, self._arch, self._op = workload, arch, op
+        self._variants = {each.name: each for each in op.variants}
         self._rejection = op.why and op.why(workload, arch)
-        self.spaces: dict[str, Space] = {
-            each.name: space
-            for each in op.variants
-            if not self._rejection and (space := each.space_for(workload, arch)) is not None
-        }
+        self._spaces: dict[str, Space | None] = {}
+
+    def space(self, variant: str) -> Space | None:
+        """None where the variant does not apply. Each is built when it is first asked for."""
+        if variant not in self._spaces and not self._rejection:
+            self._spaces[variant] = self._variants[variant].space_for(self._workload, self._arch)
+        return self._spaces.get(variant)
+
+    @property
+    def spaces(self) -> dict[str, Space]:
+        """Those of the variants that apply."""
+        return {name: space for name in self._variants if (space := self.space(name)) is not None}
 
     def why_missing(self, variant: str, config: Config) -> str | None:
         """Why the op has no such config any more."""
-        if all(each.name != variant for each in self._op.variants):
+        if variant not in self._variants:
             return f"{self._op.name} has no variant {variant!r}"
-        if variant in self.spaces and config.keys() != (parameters := self.spaces[variant].parameters).keys():
+        space = self.space(variant)
+        if space is not None and config.keys() != (parameters := space.parameters).keys():
             return f"it sets {', '.join(config) or 'nothing'}, but {variant} takes {', '.join(parameters) or 'nothing'}"
         return None
 
@@ -60,9 +69,10 @@ class Judge:
         """Why a config must not be run. Its values need not be listed in the space."""
         if missing := self.why_missing(variant, config):
             return missing
-        if not self._rejection and variant not in self.spaces:
+        space = self.space(variant)
+        if space is None and not self._rejection:
             return f"{variant} does not apply to this workload"
-        rejection = self._rejection or self.spaces[variant].why(config)
+        rejection = self._rejection if space is None else space.why(config)
         return f"it fails the rule {rejection.rule!r}: {rejection.reason}" if rejection else None
 
     def defaults(self) -> Iterator[Choice]:
@@ -155,22 +165,30 @@ def _concrete(op: Op, workload: Workload, arch: Arch) -> Workload:
 
 
 def candidates(
-    winners: Sequence[Winner], workload: Workload, gpu: str, arch: str, measure: Distance | None
-) -> Iterator[tuple[Match, Winner]]:
-    """Winners in the order that they are tried. With no `measure`, only those of this very workload."""
-    here = [each for each in winners if each.gpu == gpu]
-    related = [each for each in winners if each.gpu != gpu and arch and each.arch == arch]
-    tiers: list[tuple[list[Winner], Match, Match]] = [(here, "exact", "nearest"), (related, "arch", "arch")]
-    for tier, same, near in tiers:
-        yield from ((same, each) for each in tier if each.is_for(workload))
-        if measure and tier:
-            yield from ((near, each) for each in _nearest_first(tier, workload, measure))
+    winners: Sequence[Winner],
+    workload: Workload,
+    gpu: str,
+    arch: str,
+    measure: Distance | None,
+    other_gpu: float = math.inf,
+) -> list[tuple[Match, Winner]]:
+    """The winners of this gpu or arch, nearest first. With no `measure`, only those of this very workload.
 
-
-def _nearest_first(winners: Sequence[Winner], workload: Workload, measure: Distance) -> list[Winner]:
-    others = [each for each in winners if each.options and not each.is_for(workload)]
-    pairs = [(measure(each.options, workload.options), each) for each in others]
-    return [each for far, each in sorted(pairs, key=lambda pair: pair[0]) if far < math.inf]
+    Having been tuned on another gpu adds `other_gpu` to a winner's distance. Equal ones keep their order.
+    """
+    options = json.loads(json.dumps(dict(workload.options), default=repr))
+    found: list[tuple[tuple[float, ...], Match, Winner]] = []
+    for each in winners:
+        is_borrowed = each.gpu != gpu
+        if is_borrowed and not (arch and each.arch == arch):
+            continue
+        may_be_own = each.options == options or not (each.options and options)  # Far quicker than `is_for`.
+        is_own = may_be_own and each.is_for(workload)
+        far = 0.0 if is_own else measure(each.options, workload.options) if measure and each.options else math.inf
+        if far < math.inf:
+            order = (far + other_gpu if is_borrowed else far, is_borrowed, far, not is_own)
+            found.append((order, "arch" if is_borrowed else "exact" if is_own else "nearest", each))
+    return [(match, winner) for _, match, winner in sorted(found, key=lambda each: each[0])]
 
 
 def _outcome(choice: Choice | None, winners: Sequence[Winner]) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
 from tuner.applying import applied
-from tuner.applying.choosing import Choice, Judge, Match, candidates, for_rules
+from tuner.applying.choosing import Choice, Judge, candidates, for_rules
 from tuner.applying.devices import gpu_of
 from tuner.applying.replay import replay_of
 from tuner.errors import TunerError
@@ -20,6 +20,8 @@ from tuner.nearness import OTHER_GPU
 from tuner.op import Op, Workload
 from tuner.store.files import StrPath
 from tuner.winners import Winner, read
+
+Revise: TypeAlias = Callable[[list[Choice], Workload, torch.device], Iterable[Choice]]
 
 _MOST_PLANS = 4096
 
@@ -43,9 +45,9 @@ class Dispatcher:
     """Keeps a plan for each workload that an op meets. It never tunes.
 
     `shipped` is a file of winners that come with the op; those of `tuner.apply` win ties. With `any_arch`, a gpu whose
-    arch has none borrows another's, which is safe where the op's rules reject all that cannot run. `on_cpu` is the
-    variant for CPU tensors, by default the baseline. `interpreted` are those that take its place in Triton's
-    interpreter, by default all the others.
+    arch has none borrows another's, which is safe where the op's rules reject all that cannot run. CPU tensors go to
+    the baseline variant, or in Triton's interpreter to those named in `interpreted`, by default all the others.
+    `revise(winners, workload, device)` gets a choice for each winner, nearest first, and gives those to try instead.
     """
 
     def __init__(
@@ -54,12 +56,12 @@ class Dispatcher:
         shipped: StrPath | None = None,
         *,
         any_arch: bool = False,
-        on_cpu: str | None = None,
         interpreted: Collection[str] | None = None,
+        revise: Revise | None = None,
     ) -> None:
-        self._op, self._shipped_file, self._any_arch = op, shipped, any_arch
+        self._op, self._shipped_file, self._any_arch, self._revise = op, shipped, any_arch, revise
         self._program = Program(op.inputs, {each.name: each.fn for each in op.variants}, None)
-        self._on_cpu = {each.name for each in op.variants if (each.name == on_cpu if on_cpu else each.baseline)}
+        self._on_cpu = {each.name for each in op.variants if each.baseline}
         self._interpreted = self._program.variants.keys() - self._on_cpu if interpreted is None else interpreted
         self._state = applied.state
         self._plans: dict[Hashable, Plan] = {}
@@ -107,19 +109,26 @@ class Dispatcher:
         op = replace(self._op, variants=[each for each in self._op.variants if each.name in names])
         workload = op.concrete([workload])[0]
         judge = Judge(op if device.type == "cuda" else replace(op, why=None), workload, rules_arch)
-        winners = [each for each in (*applied.state.winners(), *self._shipped) if each.op == op.name]
-        others = sorted({each.arch for each in winners} - {arch.name, "cpu"}) if self._any_arch else []
-
-        def remoteness(candidate: tuple[Match, Winner]) -> float:
-            _, winner = candidate
-            return op.distance(winner.options, workload.options) + OTHER_GPU * (winner.gpu != gpu)
-
-        for name in [arch.name, *(others if arch.name != "cpu" else [])]:
-            for match, winner in sorted(candidates(winners, workload, gpu, name, op.distance), key=remoteness):
-                if not judge.why_not(winner.variant, winner.config):
-                    yield Choice(winner.variant, dict(winner.config), match, winner)
+        winners = self._nearest_first(workload, gpu, arch.name)
+        for choice in self._revise(winners, workload, device) if self._revise else winners:
+            if not judge.why_not(choice.variant, choice.config):
+                yield choice
         yield from judge.defaults()
         yield from (Choice(name, space[0], "default") for name, space in judge.spaces.items() if space.size)
+
+    def winners(self) -> list[Winner]:
+        """The op's applied winners, then its shipped ones, for every gpu."""
+        return [each for each in (*applied.state.winners(), *self._shipped) if each.op == self._op.name]
+
+    def _nearest_first(self, workload: Workload, gpu: str, arch: str) -> list[Choice]:
+        winners, archs = self.winners(), [arch]
+        if self._any_arch and arch != "cpu":
+            archs += sorted({each.arch for each in winners} - {arch, "cpu"})
+        return [
+            Choice(winner.variant, dict(winner.config), match, winner)
+            for name in archs
+            for match, winner in candidates(winners, workload, gpu, name, self._op.distance, OTHER_GPU)
+        ]
 
     @functools.cached_property
     def _shipped(self) -> list[Winner]:

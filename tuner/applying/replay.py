@@ -9,15 +9,15 @@ import copy
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from tuner.measure import triton_api
 
-_Maker: TypeAlias = Callable[[list[torch.Tensor]], Any]
-"""Makes a value from a call's tensors: its inputs, then what it allocates."""
+_Maker: TypeAlias = Callable[[list[Any]], Any]
+"""Makes a value from a call's *slots*: its input tensors, then those that it allocates."""
 
 _ALLOCATIONS = {"empty", "empty_strided", "empty_like", "new_empty", "new_empty_strided"}
 _VIEWS = {"__get__", "__getitem__", "as_strided", "contiguous", "detach", "expand", "flatten", "narrow", "permute"}
@@ -25,7 +25,26 @@ _VIEWS |= {"reshape", "select", "squeeze", "t", "transpose", "unflatten", "unsqu
 _QUESTIONS = {"__get__", "__len__", "data_ptr", "dim", "element_size", "get_device", "is_contiguous", "numel", "size"}
 _QUESTIONS |= {"is_floating_point", "storage_offset", "stride"}
 
+_SCRATCH_ALIGNMENT = 512
+"""That of torch's own allocations on a GPU."""
+
 _recording = threading.Lock()
+
+
+class _Allocation(NamedTuple):
+    slot: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class _Launch(NamedTuple):
+    launcher: Callable[..., Any]
+    template: list[Any]
+    """Its arguments, with a gap for each of the following."""
+    pointers: list[tuple[int, int, int]]
+    """An argument's position, the slot that it points into, and its offset in bytes."""
+    others: list[tuple[int, _Maker]]
 
 
 class _NotReplayable(BaseException):
@@ -50,19 +69,22 @@ def replay_of(call: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> Call
     try:
         with _recording, triton_api.intercept(note), tape:
             result = call(*inputs)
-        return _player(tape.allocations, tape.launches, tape.maker(result), inputs[0].device)
+        return tape.player(result)
     except _NotReplayable:
         return None
 
 
-def _player(allocations: list[Any], launches: list[Any], result: _Maker, device: torch.device) -> Callable[..., Any]:
+def _player(
+    slots: int, allocations: list[_Allocation], launches: list[_Launch], result: _Maker, device: torch.device
+) -> Callable[..., Any]:
     allocate = _allocator(device)
     current_stream = triton_api.stream_getter(device.index)
+    vacant = [None] * slots
 
     def play(*inputs: torch.Tensor) -> Any:
-        tensors = [*inputs]
-        for shape, strides, dtype in allocations:
-            tensors.append(allocate(shape, strides, dtype))
+        tensors: list[Any] = [*inputs, *vacant]
+        for slot, shape, strides, dtype in allocations:
+            tensors[slot] = allocate(shape, strides, dtype)
         stream = current_stream()
         for launcher, template, pointers, others in launches:
             arguments = template.copy()
@@ -86,8 +108,10 @@ def _allocator(device: torch.device) -> Callable[..., torch.Tensor]:
 class _Tape(TorchFunctionMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
-        self.allocations: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]] = []
-        self.launches: list[Any] = []
+        self._allocations: list[_Allocation] = []
+        self._launches: list[_Launch] = []
+        self._made_from: set[int] = set()
+        """The slots that are needed as tensors, and not just as addresses."""
         self._roots = list(inputs)
         self._slots = {id(tensor): (slot, tensor) for slot, tensor in enumerate(inputs)}
         """The root that each tensor is a view of. Holding the tensor keeps its id from being used again."""
@@ -103,8 +127,8 @@ class _Tape(TorchFunctionMode):
             return result
         if name in _ALLOCATIONS and result.device == self._roots[0].device:
             self._slots[id(result)] = len(self._roots), result
+            self._allocations.append(_Allocation(len(self._roots), tuple(result.shape), result.stride(), result.dtype))
             self._roots.append(result)
-            self.allocations.append((tuple(result.shape), result.stride(), result.dtype))
         elif name in _VIEWS and result.untyped_storage() is args[0].untyped_storage():
             self._slots[id(result)] = self._slot(args[0]), result
         else:
@@ -120,16 +144,34 @@ class _Tape(TorchFunctionMode):
                 pointers.append((position, slot, value.data_ptr() - self._roots[slot].data_ptr()))
                 template[position] = None
             elif _holds_tensor(value):
-                others.append((position, self.maker(value)))
+                others.append((position, self._maker(value)))
                 template[position] = None
-        self.launches.append((launcher, template, pointers, others))
+        self._launches.append(_Launch(launcher, template, pointers, others))
         return compiled
 
-    def maker(self, value: Any) -> _Maker:
+    def player(self, result: Any) -> Callable[..., Any]:
+        """All the scratch tensors, which only kernels see, become parts of one allocation in a last slot."""
+        make_result, last = self._maker(result), len(self._roots)
+        allocations = [each for each in self._allocations if each.slot in self._made_from]
+        starts, size = {}, 0
+        for slot in {each.slot for each in self._allocations} - self._made_from:
+            starts[slot] = size + -size % _SCRATCH_ALIGNMENT
+            size = starts[slot] + self._roots[slot].untyped_storage().nbytes()
+        if starts:
+            allocations.append(_Allocation(last, (size,), (1,), torch.uint8))
+        for launch in self._launches:
+            launch.pointers[:] = [
+                (position, last, starts[slot] + offset) if slot in starts else (position, slot, offset)
+                for position, slot, offset in launch.pointers
+            ]
+        return _player(len(self._allocations) + 1, allocations, self._launches, make_result, self._roots[0].device)
+
+    def _maker(self, value: Any) -> _Maker:
         """It holds none of the recorded tensors, so their memory is freed."""
         if isinstance(value, torch.Tensor):
             slot = self._slot(value)
             root = self._roots[slot]
+            self._made_from.add(slot)
             if value is root:
                 return lambda tensors: tensors[slot]
             if value.dtype == root.dtype:
@@ -137,12 +179,12 @@ class _Tape(TorchFunctionMode):
                     _view, slot, value.shape, value.stride(), int(value.storage_offset() - root.storage_offset())
                 )
         elif type(value) is tuple:
-            makers = [self.maker(each) for each in value]
+            makers = [self._maker(each) for each in value]
             return lambda tensors: tuple([make(tensors) for make in makers])
         elif _is_descriptor(value):
             blank = copy.copy(value)
             blank.base = None
-            return functools.partial(_descriptor, blank, self.maker(value.base))
+            return functools.partial(_descriptor, blank, self._maker(value.base))
         elif value is None or isinstance(value, int | float | str):
             return lambda _: value
         raise _NotReplayable

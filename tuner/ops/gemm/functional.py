@@ -1,15 +1,19 @@
 """The GEMM as functions to call, with the shipped winners or those of `tuner.apply`."""
 
+import functools
 from pathlib import Path
 
 import torch
 import triton
 
-from tuner import TunerError, Workload
+from tuner import Dispatcher, TunerError, Workload
+from tuner.applying import applied
 from tuner.applying.devices import gpu_of
+from tuner.layout.algebra import integers
+from tuner.ops.eager import can_launch
 from tuner.ops.gemm import OP
 from tuner.ops.gemm.activations import layout_of
-from tuner.ops.gemm.choosing import GemmDispatcher
+from tuner.ops.gemm.choosing import revise
 from tuner.ops.gemm.reference import reference
 from tuner.ops.gemm.workloads import has_fp8_units, scale_blocks
 from tuner.ops.scale_factors.allocation import empty_scales
@@ -19,7 +23,7 @@ from tuner.space.operations import cdiv
 _UNQUANTISED = (torch.bfloat16, torch.float16, torch.float32)
 _ALIGNMENT = 16
 
-_dispatcher = GemmDispatcher(OP, Path(__file__).with_name("winners.json"), interpreted=["plain"])
+_dispatcher = Dispatcher(OP, Path(__file__).with_name("winners.json"), interpreted=["plain"], revise=revise)
 
 
 def fp8_gemm(a: torch.Tensor, b: torch.Tensor, sfa: torch.Tensor, sfb: torch.Tensor) -> torch.Tensor:
@@ -28,9 +32,7 @@ def fp8_gemm(a: torch.Tensor, b: torch.Tensor, sfa: torch.Tensor, sfb: torch.Ten
     `sfa` has a scale for each 1 x 128 values of `a`: float32, or the int32 words of `packed_ue8m0`, with any strides.
     `sfb` has a float32 scale for each 128 x 128 values of `b`.
     """
-    if torch.compiler.is_compiling():
-        return _opaque(a, b, sfb, False, sfa)  # type: ignore[no-any-return]
-    return _multiply(a, b, sfb, False, sfa)
+    return _product(a, b, sfb, False, sfa)
 
 
 def fp8_linear(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, *, ue8m0: bool = False) -> torch.Tensor:
@@ -41,7 +43,7 @@ def fp8_linear(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, *, ue8m0: bo
     if not isinstance(x, torch.Tensor) or not x.dim():
         raise TunerError(f"x is {x!r}; pass a tensor of shape (..., k)")
     rows = x if x.dim() == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
-    out = _opaque(rows, b, sfb, ue8m0, None) if torch.compiler.is_compiling() else _multiply(rows, b, sfb, ue8m0)
+    out = _product(rows, b, sfb, bool(ue8m0))
     return out if x.dim() == 2 else out.view(*x.shape[:-1], out.shape[1])
 
 
@@ -50,23 +52,34 @@ def preferred_layout(m: int, n: int, k: int, *, ue8m0: bool = False, device: tor
 
     `ue8m0` says that the scales are powers of two. `device` defaults to the current GPU, if there is one.
     """
-    sizes = {"m": m or 1, "n": n or 1, "k": k or 1}  # An empty product takes any layout.
-    workload = OP.concrete([Workload(f"{m}x{n}x{k}", sizes | {"ue8m0": ue8m0})])[0]
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    if device.type != "cuda":
-        return "k_major"
-    return str(next(_dispatcher.choices(workload, device)).config["scale_layout"])
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    return _preferred_layout(applied.state, device, *integers((m, n, k), "(m, n, k)", least=0), bool(ue8m0))
+
+
+@functools.lru_cache(4096)
+def _preferred_layout(_: applied.State, device: torch.device, m: int, n: int, k: int, ue8m0: bool) -> str:
+    sizes = {"m": m or 1, "n": n or 1, "k": k or 1}  # An empty product takes any layout.
+    [workload] = OP.concrete([Workload(f"{m}x{n}x{k}", sizes | {"ue8m0": ue8m0})])
+    choice = next(_dispatcher.choices(workload, device), None) if device.type == "cuda" else None
+    return "k_major" if choice is None else str(choice.config["scale_layout"])
+
+
+def _product(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, *held: torch.Tensor) -> torch.Tensor:
+    """`held` is the scales of `a`, or nothing if it is still to be quantised."""
+    tensors = (a, b, sfb, *held)
+    is_direct = can_launch(*tensors)
+    if not is_direct and (kinds := [type(each).__name__ for each in tensors if not isinstance(each, torch.Tensor)]):
+        raise TunerError(f"the operands and their scales must be tensors, not {', '.join(kinds)}")
+    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+        raise TunerError("an FP8 GEMM has no gradient, but an input requires one; call it under torch.no_grad()")
+    return _multiply(a, b, sfb, ue8m0, *held) if is_direct else _operator(a, b, sfb, ue8m0, held[0] if held else None)
 
 
 def _multiply(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, *held: torch.Tensor) -> torch.Tensor:
     tensors = (a, b, sfb, *held)
-    try:
-        key = (ue8m0, *[(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % _ALIGNMENT) for t in tensors])
-    except AttributeError:
-        kinds = ", ".join(type(each).__name__ for each in tensors if not isinstance(each, torch.Tensor))
-        raise TunerError(f"the operands and their scales must be tensors, not {kinds}") from None
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        raise TunerError("an FP8 GEMM has no gradient, but an input requires one; call it under torch.no_grad()")
+    key = (ue8m0, *[(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % _ALIGNMENT) for t in tensors])
     plan = _dispatcher.get(key)
     if plan is not None:
         return plan(*tensors)  # type: ignore[no-any-return]
@@ -85,7 +98,7 @@ def _multiply(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, 
         layout = MN_MAJOR if held[0].is_floating_point() else PACKED_UE8M0
         sfa = empty_scales(layout, (m, scale_blocks(k)), torch.float32, a.device)
         return _multiply(a, b, sfb, ue8m0, sfa.copy_(held[0]))
-    ue8m0 = bool(ue8m0) or given == "packed_ue8m0"
+    ue8m0 = ue8m0 or given == "packed_ue8m0"
     workload = Workload(f"{m}x{n}x{k}", {"m": m, "n": n, "k": k, "given": given, "ue8m0": ue8m0})
     return _dispatcher.plan(key, workload, a, b, sfb, ue8m0, *held)(*tensors)  # type: ignore[no-any-return]
 
@@ -125,11 +138,13 @@ def _check(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, sfa: torch.Tenso
 
 
 @torch.library.custom_op("tuner::fp8_gemm", mutates_args=())
-def _opaque(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, sfa: torch.Tensor | None) -> torch.Tensor:
-    """What `torch.compile` sees. Eager calls go around it, as it costs the host more than a small GEMM takes."""
+def _operator(
+    a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, sfa: torch.Tensor | None
+) -> torch.Tensor:
+    """What `torch.compile` and other tracers see."""
     return _multiply(a, b, sfb, ue8m0, *([] if sfa is None else [sfa]))
 
 
-@_opaque.register_fake
+@_operator.register_fake
 def _(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, sfa: torch.Tensor | None) -> torch.Tensor:
     return a.new_empty((a.shape[0], b.shape[0]), dtype=torch.bfloat16)

@@ -11,6 +11,8 @@ from tuner import nearness
 from tuner.space import Config
 from tuner.space.operations import cdiv
 
+TILE_SIZES = ("block_m", "block_n", "block_k", "split_k")
+
 # Fitted to an H100. They only order tiles, and never stand in for a measurement.
 _PRODUCTS_PER_US = 5.8e6
 _LOADED_BYTES_PER_US = 100e3
@@ -30,7 +32,7 @@ def split(tiles: int, steps: int, split_k: int, sms: int) -> tuple[int, int]:
 
 
 def estimate_us(config: Config, m: int, n: int, k: int, sms: int) -> float:
-    block_m, block_n, block_k, split_k = (int(config[name]) for name in ("block_m", "block_n", "block_k", "split_k"))
+    block_m, block_n, block_k, split_k = (int(config[name]) for name in TILE_SIZES)
     tiles = cdiv(m, block_m) * cdiv(n, block_n)
     splits, span = split(tiles, cdiv(k, block_k), split_k, sms)
     rows = block_m + block_n + _PADDED_ROW_COST * (-m % min(block_m, 64))

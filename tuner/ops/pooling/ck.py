@@ -135,7 +135,7 @@ def _tile_values(entry: object, place: str) -> list[int]:
     count = (span.max - span.min) // span.step + 1
     if count > _MAX_RANGE:
         raise TunerError(f"{place}: the range has {count:,} values; raise step to leave {_MAX_RANGE:,} at most")
-    values = [value for value in range(span.min, span.max + 1, span.step) if value not in span.exclude]
+    values = sorted(set(range(span.min, span.max + 1, span.step)) - set(span.exclude))
     if not values:
         raise TunerError(f"{place}: the range {fields} has no values; keep min at or below max, and exclude less")
     return values

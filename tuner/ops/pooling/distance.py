@@ -1,14 +1,14 @@
 """How well the configs of one pooling workload carry over to another."""
 
-import json
 import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from tuner import Workload
+from tuner import TunerError
+from tuner.ops.pooling.geometry import Pooling
 from tuner.ops.pooling.patches import VECTOR_BYTES
-from tuner.ops.pooling.workloads import ELEMENT_BYTES, read
+from tuner.ops.pooling.workloads import ELEMENT_BYTES, recall
 
 # Below the first, a call is bound by its launch; above the second, it fills the GPU many times over.
 _FEW_ELEMENTS, _MANY_ELEMENTS = 2**17, 2**24
@@ -16,16 +16,18 @@ _FEW_ELEMENTS, _MANY_ELEMENTS = 2**17, 2**24
 
 def distance(options_a: Mapping[str, Any], options_b: Mapping[str, Any]) -> float:
     """Infinite between the two directions, and between tensors with and without contiguous channels."""
-    (kind_a, traits_a), (kind_b, traits_b) = (_traits(json.dumps(dict(each))) for each in (options_a, options_b))
+    try:
+        (kind_a, traits_a), (kind_b, traits_b) = _traits(*recall(options_a)), _traits(*recall(options_b))
+    except TunerError:  # Imported timings may have options of their own.
+        return math.inf
     if kind_a != kind_b:
         return math.inf
     return math.fsum(abs(a - b) for a, b in zip(traits_a, traits_b, strict=True))
 
 
 @lru_cache(maxsize=4096)
-def _traits(options: str) -> tuple[tuple[bool, bool], tuple[float, ...]]:
+def _traits(pooling: Pooling, dtype: str) -> tuple[tuple[bool, bool], tuple[float, ...]]:
     """What decides the best config, each weighted by how much it does."""
-    pooling, dtype = read(Workload("", json.loads(options)))
     row, element_bytes = pooling.axes[-1], ELEMENT_BYTES[dtype]
     contiguous = pooling.inner if pooling.inner > 1 else pooling.plane if pooling.is_global else row.size
     overlap = math.prod(max(1, axis.window / axis.stride) for axis in pooling.axes if axis.out_size > 1)

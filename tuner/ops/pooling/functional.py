@@ -1,19 +1,20 @@
 """The drop-in functions: `torch.nn.functional`'s pooling, and `pool` for what torch lacks."""
 
+import pickle
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import torch
-from torch.autograd import forward_ad
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from tuner.errors import TunerError
+from tuner.ops.eager import PLAIN_TYPES, can_launch, is_differentiating_forward
 from tuner.ops.pooling import library
 from tuner.ops.pooling.aten import dense
 from tuner.ops.pooling.calls import Call, by_torch, checked_axes, is_channels_last, keeps_layout, torch_axes
 from tuner.ops.pooling.geometry import Axis, IndexFormat, Pooling, ReduceOp
-from tuner.ops.pooling.layers import MOST_CACHED, PLAIN_TYPES, is_plain, layer
+from tuner.ops.pooling.layers import MOST_CACHED, layer
 
 Sizes: TypeAlias = int | Sequence[int]
 Function: TypeAlias = Callable[[torch.Tensor], Any]
@@ -127,11 +128,11 @@ def pool(
         raise TunerError(f"pool: divisor_override is {divisor_override!r}; only avg takes one, a whole number but 0")
     if not isinstance(input, torch.Tensor):
         raise TunerError(f"pool: input is a {type(input).__name__}; pass a tensor")
-    if forward_ad._current_level >= 0:
+    if is_differentiating_forward():
         raise TunerError("pool has no forward-mode derivative; use the backward, or a max_pool or avg_pool function")
     axes = checked_axes(input, window, stride, padding, dilation, ceil_mode)
     traits = (reduce_op, bool(count_include_pad), divisor_override, index_format if output_index else None)
-    if torch.compiler.is_compiling() or not is_plain(input) or input.is_meta:
+    if not can_launch(input) or input.is_meta:
         return _by_operator(axes, traits, input)
     if has_torch_function_unary(input):
         return handle_torch_function(eager_pool, (input,), input, axes, traits)
@@ -147,22 +148,21 @@ def drop_in(x: torch.Tensor, arguments: tuple[Any, ...]) -> Any:
     """`arguments` are a `Call`'s fields. All but a first call take the short way through the loop."""
     if torch.compiler.is_compiling():
         return _traced(x, Call(*arguments))
-    if type(x) not in PLAIN_TYPES or torch._C._len_torch_dispatch_stack() or forward_ad._current_level >= 0:
+    if type(x) not in PLAIN_TYPES or torch._C._len_torch_dispatch_stack() or is_differentiating_forward():
         return by_torch(x, Call(*arguments))
     if has_torch_function_unary(x):
         return handle_torch_function(drop_in, (x,), x, arguments)
     try:
-        key = (arguments, x.shape, torch.is_grad_enabled())
-        known = _prepared.get(key, ())
-    except (TypeError, RuntimeError):  # A list is no key, and a nested tensor has no shape.
-        if any(isinstance(each, list) for each in arguments):
-            return drop_in(x, tuple([tuple(each) if isinstance(each, list) else each for each in arguments]))
+        # As bytes, lists can be keys, and 2.0 or True, which torch refuses, are not taken for 2 or 1.
+        key = (pickle.dumps(arguments), x.shape, torch.is_grad_enabled())
+    except Exception:  # No argument that we take fails to pickle, and a nested tensor has no shape.
         return by_torch(x, Call(*arguments))
+    known = _prepared.get(key, ())
     for is_alike, function in known:
         if is_alike(x):
             return function(x)
     call = Call(*arguments)
-    if not is_plain(x) or not _is_ours(x) or (axes := torch_axes(x, call)) is None:
+    if not can_launch(x) or not _is_ours(x) or (axes := torch_axes(x, call)) is None:
         return by_torch(x, call)
     if len(_prepared) >= MOST_CACHED:
         _prepared.clear()

@@ -8,56 +8,34 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
-from tuner import Dispatcher, Space, Workload
+from tuner import Dispatcher, Workload
+from tuner.applying.choosing import Choice
 from tuner.applying.dispatch import Plan
+from tuner.ops.eager import can_launch, direct_apply
 from tuner.ops.pooling import OP
 from tuner.ops.pooling.aten import dense, differentiable_backward
 from tuner.ops.pooling.geometry import Pooling
 from tuner.ops.pooling.launcher import allocate
 from tuner.ops.pooling.workloads import written
-from tuner.space import Config
 
 MOST_CACHED = 4096
 
 # Where no winner fits, these two serve every window.
-_LAST_RESORTS: dict[str, Config] = {"team": {"loads": 16, "num_warps": 4}, "gather": {"elements": 4, "num_warps": 4}}
+_LAST_RESORTS = (
+    Choice("team", {"loads": 16, "num_warps": 4}, "default"),
+    Choice("gather", {"elements": 4, "num_warps": 4}, "default"),
+)
+_first_batches: dict[tuple[Pooling, torch.dtype, torch.device], int] = {}
 
 
-def _dispatcher() -> Dispatcher:
-    """On a GPU it never takes torch's backward, even where that wins: some of its kernels use atomics."""
-    aten, *kernels = (replace(each, default=_LAST_RESORTS.get(each.name)) for each in OP.variants)
-    forward_only = replace(aten, space=lambda workload, _: None if workload.options.get("backward") else Space({}))
-    return Dispatcher(
-        replace(OP, variants=[forward_only, *kernels, replace(aten, name="aten_on_cpu")]),
-        Path(__file__).with_name("winners.json"),
-        any_arch=True,
-        on_cpu="aten_on_cpu",
-        interpreted=[each.name for each in kernels],
-    )
+def _revise(winners: list[Choice], workload: Workload, _: torch.device) -> list[Choice]:
+    """On a GPU, torch's backward is not taken even where it wins: some of its kernels use atomics."""
+    is_backward = workload.options.get("backward")
+    return [*(each for each in winners if not (is_backward and each.variant == "aten")), *_LAST_RESORTS]
 
 
-DISPATCHER = _dispatcher()
-
-PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
-
-
-def _is_watched() -> bool:
-    """Whether something of torch's is tracing or transforming its ops. It would not see a kernel's launch."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
-        or forward_ad._current_level >= 0
-    )
-
-
-def is_plain(x: Any) -> bool:
-    """Whether a kernel may be launched on it."""
-    return type(x) in PLAIN_TYPES and torch._C._has_storage(x) and not (x.is_nested or x.is_neg() or _is_watched())
+DISPATCHER = Dispatcher(OP, Path(__file__).with_name("winners.json"), any_arch=True, revise=_revise)
 
 
 class Runner:
@@ -85,11 +63,12 @@ class Runner:
 
     def _batches(self) -> set[int]:
         """The batch sizes at which this layer has winners, or else the one at which it was first met."""
-        options = self._workload(1).options
-        winners = (choice.winner for choice in DISPATCHER.choices(self._workload(1), self._device))
-        shapes = [each.options["shape"] for each in winners if each and _but_batch(each.options) == _but_batch(options)]
-        first = _first_batch(replace(self.pooling, batch=1), self._dtype, self._device)
-        return {shape[0] for shape in shapes} or {first.setdefault("batch", self.pooling.batch)}
+        options = _but_batch(self._workload(1).options)
+        tuned = {each.options["shape"][0] for each in DISPATCHER.winners() if _but_batch(each.options) == options}
+        if len(_first_batches) >= MOST_CACHED:
+            _first_batches.clear()
+        layer = (replace(self.pooling, batch=1), self._dtype, self._device)
+        return tuned or {_first_batches.setdefault(layer, self.pooling.batch)}
 
     def _workload(self, batch: int) -> Workload:
         return written(replace(self.pooling, batch=batch), dtype_name(self._dtype))
@@ -103,12 +82,6 @@ def _but_batch(options: Any) -> dict[str, Any]:
     return {**options, "shape": options.get("shape", [])[1:]}
 
 
-@lru_cache(maxsize=MOST_CACHED)
-def _first_batch(pooling: Pooling, dtype: torch.dtype, device: torch.device) -> dict[str, int]:
-    """A place to note it."""
-    return {}
-
-
 runner = lru_cache(maxsize=MOST_CACHED)(Runner)
 
 
@@ -118,7 +91,7 @@ def layer(pooling: Pooling, dtype: torch.dtype, device: torch.device, trains: bo
         return runner(pooling, dtype, device).run
     forward, backward = (runner(each, dtype, device) for each in pooling.for_training())
     directions = (forward, backward, pooling.output_index, pooling.strides(pooling.out_shape))
-    apply = super(torch.autograd.Function, _Trained).apply  # Its wrapper serves only functorch.
+    apply = direct_apply(_Trained)
     return lambda x: apply(x, directions)
 
 
@@ -149,7 +122,7 @@ class _Trained(torch.autograd.Function):
             return None, None
         forward, backward, _, strides = ctx.directions
         indices = [plane_indices(each, forward.pooling) for each in ctx.saved_tensors]
-        if torch.is_grad_enabled() or torch.compiler.is_compiling() or not is_plain(gradients):
+        if torch.is_grad_enabled() or not can_launch(gradients):
             return differentiable_backward(gradients, backward.pooling, *indices), None
         tensors = (each if each.stride() == strides else dense(each, forward.pooling) for each in (gradients, *indices))
         return backward.run(*tensors), None

@@ -6,7 +6,7 @@ from tuner import Space, Workload
 from tuner.ops.pooling.geometry import Axis, Pooling
 from tuner.ops.pooling.patches import PATCH_SIZES, VECTOR_BYTES
 from tuner.ops.pooling.tiles import CK_TILE_RULES, LAYOUT_RULES, ORDER_RULES, TileLayout, tile_layout
-from tuner.ops.pooling.workloads import ELEMENT_BYTES, read
+from tuner.ops.pooling.workloads import ELEMENT_BYTES, recall
 from tuner.space import Config
 from tuner.space.archs import Arch
 
@@ -28,19 +28,19 @@ def ck_order_space(workload: Workload, arch: Arch) -> Space | None:
 
 
 def team_space(workload: Workload, arch: Arch) -> Space | None:
-    if read(workload)[0].backward:
+    if recall(workload.options)[0].backward:
         return None
     return _space({"loads": [2, 4, 8, 16, 32, 64], "num_warps": [4, 8, 16, 32]}, {}, arch)
 
 
 def gather_space(workload: Workload, arch: Arch) -> Space | None:
-    if not read(workload)[0].backward:
+    if not recall(workload.options)[0].backward:
         return None
     return _space({"elements": [1, 2, 4, 8], "num_warps": [4, 8]}, {"elements_pow2": "is_pow2(elements)"}, arch)
 
 
 def patch_space(workload: Workload, arch: Arch) -> Space | None:
-    pooling, dtype = read(workload)
+    pooling, dtype = recall(workload.options)
     if pooling.inner == 1:
         return None
     widest = gcd(pooling.inner, VECTOR_BYTES // ELEMENT_BYTES[dtype])
@@ -50,14 +50,14 @@ def patch_space(workload: Workload, arch: Arch) -> Space | None:
 
 
 def row_space(workload: Workload, arch: Arch) -> Space | None:
-    pooling, dtype = read(workload)
+    pooling, dtype = recall(workload.options)
     if pooling.inner > _MOST_FOLDED_CHANNELS:
         return None
     return _patches(pooling, dtype, arch, {}, str(pooling.inner), str(pooling.inner), _MOST_ELEMENTS)
 
 
 def separable_space(workload: Workload, arch: Arch) -> Space | None:
-    pooling, _ = read(workload)
+    pooling, _ = recall(workload.options)
     spans = [max(axis.window, axis.stride) for axis in pooling.axes]
     if pooling.output_index or pooling.has_empty_window() or max(spans) > _MOST_PASS_WINDOW:
         return None
@@ -128,7 +128,7 @@ def _tiles(workload: Workload, arch: Arch, rules: dict[str, str]) -> Space | Non
 
     Elsewhere the adjacent elements are a window's taps, so blocks are shorter and reach further along the window.
     """
-    pooling, _ = read(workload)
+    pooling, _ = recall(workload.options)
     if pooling.backward:
         return None
     if pooling.inner % 2 == 0:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -92,6 +93,16 @@ def read(workload: Workload, place: str | None = None) -> tuple[Pooling, str]:
         backward=options.backward,
     )
     return pooling, _SHORT_DTYPES.get(options.dtype, options.dtype)
+
+
+def recall(options: Mapping[str, Any]) -> tuple[Pooling, str]:
+    """`read`, for the options of a concrete workload, which each of its spaces and distances asks for again."""
+    return _recalled(msgspec.json.encode(dict(options)))
+
+
+@lru_cache(maxsize=4096)
+def _recalled(options: bytes) -> tuple[Pooling, str]:
+    return read(Workload("", msgspec.json.decode(options)))
 
 
 def check_axis(axis: Axis, place: str) -> None:

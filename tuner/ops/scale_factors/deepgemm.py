@@ -10,7 +10,7 @@ import torch
 from tuner import Rejection, TensorSpec, TunerError
 from tuner.applying.devices import gpu_of
 from tuner.layout.algebra import integers
-from tuner.ops.scale_factors.k_groups import lengths_on, read_ks
+from tuner.ops.scale_factors.k_groups import groups_of, lengths_on, read_ks
 from tuner.ops.scale_factors.layouts import (
     K_GROUPED,
     K_MAJOR,
@@ -20,7 +20,7 @@ from tuner.ops.scale_factors.layouts import (
     SCALES_PER_WORD,
     SfLayout,
 )
-from tuner.ops.scale_factors.problems import KGroups, Transform
+from tuner.ops.scale_factors.problems import Transform
 from tuner.ops.scale_factors.readers import DEEPGEMM_LAYOUTS, why_not_deepgemm
 from tuner.ops.scale_factors.running import check_tensor, refuse, transformed, untraced
 from tuner.ops.scale_factors.transforms import lay_out
@@ -90,7 +90,7 @@ def transform_k_grouped_sf_into_required_layout(
     lengths = read_ks(ks, K_GROUPED)
     if ragged := [k for k in lengths if k % _K_ALIGNMENT]:
         _refuse("k_alignment", f"ks has {ragged[0]}; pad each group to a multiple of {_K_ALIGNMENT}")
-    k_groups, is_packed = KGroups.of(lengths, sizes[2]), sf.dtype == torch.int32
+    k_groups, is_packed = groups_of(lengths, sizes[2]), sf.dtype == torch.int32
     if is_packed and not sf.is_contiguous():
         _refuse("not_contiguous", f"sf has strides {sf.stride()}; pass sf.contiguous()")
     rows = k_groups.padded_columns // SCALES_PER_WORD if is_packed else k_groups.columns

@@ -1,5 +1,6 @@
 """Checks the lengths of groups along K, which a caller gives both on the host and on the device."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -7,8 +8,10 @@ import torch
 from tuner import Rejection, TunerError
 from tuner.layout.algebra import integers
 from tuner.ops.scale_factors.layouts import SfLayout
-from tuner.ops.scale_factors.problems import MOST_K_GROUPS
+from tuner.ops.scale_factors.problems import MOST_K_GROUPS, KGroups
 from tuner.ops.scale_factors.running import can_wait, check_tensor, refuse
+
+groups_of = functools.lru_cache(4096)(KGroups.of)
 
 
 def read_ks(ks: Sequence[int] | None, layout: SfLayout) -> tuple[int, ...]:

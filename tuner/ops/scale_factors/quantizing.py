@@ -8,6 +8,7 @@ import torch
 
 from tuner import TunerError
 from tuner.layout.algebra import integers
+from tuner.ops.eager import can_launch
 from tuner.ops.scale_factors.allocation import empty_quantized
 from tuner.ops.scale_factors.k_groups import lengths_on, read_ks
 from tuner.ops.scale_factors.layouts import LAYOUTS, SfLayout, get_layout
@@ -43,7 +44,7 @@ def quantize(
         raise TunerError(f"ue8m0 is {ue8m0!r}, but {layout.name} holds only powers of two; leave ue8m0 out")
     if layout.k_grouped or ks is not None:
         return _k_grouped(x, gran_mn, gran_k, layout, ks, ks_tensor)
-    if torch.compiler.is_compiling():
+    if not can_launch(x):
         q, sf = torch.ops.tuner.quantize(x.detach(), gran_mn, gran_k, layout.name, bool(ue8m0))
     else:
         q, sf = run(x, _remembered(x.shape, x.dtype, gran_mn, gran_k, layout, bool(ue8m0)))
@@ -83,7 +84,7 @@ def _k_grouped(
     lengths = read_ks(ks, layout)
     if x.dim() != 2 or x.shape[0] != sum(lengths):
         raise TunerError(f"x has shape {tuple(x.shape)}; for {layout.name} and these ks, pass ({sum(lengths)}, mn)")
-    quantization = _checked(x.shape[::-1], x.dtype, gran_mn, gran_k, layout, True, lengths)
+    quantization = _remembered(x.shape[::-1], x.dtype, gran_mn, gran_k, layout, True, lengths)
     q, sf = run(x.t(), quantization, lengths_on(x.device, lengths, ks_tensor))
     return q.t(), sf
 
@@ -125,7 +126,7 @@ _remembered = functools.lru_cache(4096)(_checked)
 
 @torch.library.custom_op("tuner::quantize", mutates_args=())
 def _traced(x: torch.Tensor, gran_mn: int, gran_k: int, layout: str, ue8m0: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    """What `torch.compile` puts in its graph. Eager calls go around it, as it would double their cost."""
+    """What `torch.compile` and other tracers see."""
     q, sf = run(x, _remembered(x.shape, x.dtype, gran_mn, gran_k, LAYOUTS[layout], ue8m0))
     return q, sf
 

@@ -6,16 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from tuner import Dispatcher, Workload
+from tuner.ops.eager import can_launch, direct_apply, is_differentiating_forward, is_transforming
 from tuner.ops.scan import OP
 from tuner.ops.scan.log_step import log_step
 from tuner.ops.scan.reference import DTYPES, state_dtype
 from tuner.ops.scan.workloads import MOST_SLOTS, MOST_WIDTH, Mode
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 dispatcher = Dispatcher(OP, Path(__file__).with_name("winners.json"), any_arch=True)
 
@@ -38,14 +37,12 @@ def ssm_scan(
     arguments = u, A, B, C, initial_state, float(delta_t)
     tensors = arguments[:4] if initial_state is None else (u, A, B, C, initial_state)
     training = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-    if torch.compiler.is_compiling():
-        results = _forward(*arguments, training)
-    elif torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        results = log_step(*arguments, "forward")
-    elif training or torch._C._len_torch_dispatch_stack() or any(type(each) not in _PLAIN for each in tensors):
+    if can_launch(*tensors):
+        results = _train(*arguments) if training else _run(*arguments, "forward")
+    elif torch.compiler.is_compiling() or not (is_differentiating_forward() or is_transforming()):
         results = _forward(*arguments, training)
     else:
-        results = _run(*arguments, "forward")
+        results = log_step(*arguments, "forward")
     return results[0], results[1]
 
 
@@ -139,14 +136,14 @@ def _(u: Tensor, A: Tensor, B: Tensor, C: Tensor, delta_t: float, states: Tensor
     return *(each.new_empty(each.shape) for each in (u, A, B, C)), states.new_empty((u.shape[0], A.shape[0]))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    *tensors, ctx.delta_t, ctx.training = inputs
-    ctx.save_for_backward(*tensors, output[2])
-    ctx.mark_non_differentiable(output[2])
-    ctx.set_materialize_grads(False)  # It would fill a tensor as large as the states.
+def _keep(ctx: Any, arguments: tuple[Any, ...], states: Tensor) -> None:
+    *tensors, ctx.delta_t = arguments
+    ctx.save_for_backward(*tensors, states)
+    ctx.set_materialize_grads(False)  # The operator's third gradient would fill a tensor as large as the states.
 
 
-def _gradients(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None) -> tuple[Tensor | None, ...]:
+    """Those of `u`, `A`, `B`, `C`, the initial state and `delta_t`, from what `_keep` kept."""
     u, A, B, C, initial, states = ctx.saved_tensors
     grad_y = u.new_zeros(u.shape) if grad_y is None else grad_y
     grad_final = u.new_zeros((u.shape[0], A.shape[0])) if grad_final is None else grad_final
@@ -154,10 +151,35 @@ def _gradients(ctx: Any, grad_y: Tensor | None, grad_final: Tensor | None, _: No
         states = log_step(u, A, B, C, initial, ctx.delta_t, "training")[2]
         grads = log_step(u, A, B, C, None, ctx.delta_t, "backward", states, grad_y, grad_final)
     else:
-        if not ctx.training:  # A graph that was traced for inference.
+        if states.shape[1] == 0:  # A graph that was traced for inference.
             states = _forward(u, A, B, C, initial, ctx.delta_t, True)[2]
-        grads = _backward(u, A, B, C, ctx.delta_t, states, grad_y, grad_final)
-    return *grads[:4], None if initial is None else grads[4].to(initial.dtype), None, None
+        if can_launch(u, A, B, C, states, grad_y, grad_final):
+            grads = _run(u, A, B, C, None, ctx.delta_t, "backward", states, grad_y, grad_final)
+        else:
+            grads = _backward(u, A, B, C, ctx.delta_t, states, grad_y, grad_final)
+    return *grads[:4], None if initial is None else grads[4].to(initial.dtype), None
 
 
-_forward.register_autograd(_gradients, setup_context=_save)
+def _set_up(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    _keep(ctx, inputs[:-1], output[2])
+    ctx.mark_non_differentiable(output[2])
+
+
+_forward.register_autograd(lambda ctx, *grads: (*_gradients(ctx, *grads[:2]), None), setup_context=_set_up)
+
+
+class _Trained(torch.autograd.Function):
+    """The same for eager calls, which go around the operators."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, u: Tensor, A: Tensor, B: Tensor, C: Tensor, initial: Tensor | None, delta_t: float
+    ) -> tuple[Tensor, Tensor]:
+        y, final, states = _run(u, A, B, C, initial, delta_t, "training")
+        _keep(ctx, (u, A, B, C, initial, delta_t), states)
+        return y, final
+
+    backward = staticmethod(_gradients)
+
+
+_train = direct_apply(_Trained)

@@ -81,6 +81,8 @@ def moved_bytes(workload: Workload) -> int:
 
 def distance(tuned: Mapping[str, Any], wanted: Mapping[str, Any]) -> float:
     """The matrices' size decides the tile, the length whether to cut it, and the positions how finely."""
+    if not tuned.keys() & wanted.keys() >= set(Options.__struct_fields__):  # Imported timings may lack some.
+        return math.inf
     (kind, *sizes), (other_kind, *others) = _traits(tuned), _traits(wanted)
     return math.fsum(abs(a - b) for a, b in zip(sizes, others, strict=True)) if kind == other_kind else math.inf
 
