@@ -11,19 +11,18 @@ from __future__ import annotations
 
 import argparse
 import functools
-import json
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 import triton
 import triton.language as tl
+from gpu_bench import graph_us, host_us, side_by_side
 
 import tuner
-from tuner.measure import timing
 from tuner.measure.compare import Target
 from tuner.ops.gemm import OP, fp8_gemm, fp8_linear, preferred_layout
 from tuner.ops.gemm.launcher import cublas, plain
@@ -36,7 +35,6 @@ Shape = tuple[int, int, int]
 TUNED = [(4096, 4096, 7168), (1024, 24576, 1536), (512, 7168, 2048), (64, 2112, 7168), (16, 7168, 16384)]
 RAGGED = [(3, 5000, 4096), (53, 3499, 6144), (379, 6920, 3584), (1501, 10007, 2048), (3001, 3320, 5120)]
 TOLERANCE = 2e-2
-ROUNDS = 5
 
 
 @triton.jit
@@ -64,28 +62,8 @@ def ours_from_bf16(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, _: bool)
     return fp8_linear(x, b, sfb)
 
 
-class Rotating:
-    """A call over enough copies of its inputs that none is still in L2 when its turn comes."""
-
-    in_place = False
-
-    def __init__(self, call: Callable[..., Any], copies: list[tuple[Any, ...]]) -> None:
-        self._call, self._copies, self.sets = call, copies, len(copies)
-        self.bind(0)
-
-    def reset(self) -> None:
-        pass
-
-    def bind(self, number: int) -> None:
-        self.args = self._copies[number]
-
-    def __call__(self) -> Any:
-        return self._call(*self.args)
-
-
-def copies_of(stopwatch: timing.Stopwatch, shape: Shape, **options: Any) -> list[tuple[Any, ...]]:
-    workload = tuner.Workload("case", dict(zip("mnk", shape, strict=True)) | options)
-    return [inputs(workload, "cuda") for _ in range(stopwatch.sets_for(OP.moved_bytes(workload), in_place=False))]
+def workload_of(shape: Shape, **options: Any) -> tuner.Workload:
+    return tuner.Workload("case", dict(zip("mnk", shape, strict=True)) | options)
 
 
 def plain_configs(store: Path, shape: Shape) -> list[Config]:
@@ -97,72 +75,61 @@ def plain_configs(store: Path, shape: Shape) -> list[Config]:
     rows = frame.query("op == 'gemm' and variant == 'plain' and status == 'ok' and workload == @name")
     best = rows.sort_values("time_us").head(3 if shape in TUNED else 1)[list(untuned_plain(1))]
     if best.empty:
-        raise SystemExit(f"{store} has no plain trial of {name}; sweep scripts/peers/gemm_plain.toml into it")
+        raise ValueError(f"{store} has no plain trial of {name}; sweep scripts/peers/gemm_plain.toml into it")
     return [
         {key: each if isinstance(each, str) else int(each) for key, each in row.items()} for _, row in best.iterrows()
     ]
 
 
-def host_us(subject: Rotating) -> float:
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    for _ in range(100):
-        subject()
-    return (time.perf_counter() - started) * 1e4
-
-
-def measure(stopwatch: timing.Stopwatch, shape: Shape, configs: list[Config]) -> dict[str, float]:
+def times_of(shape: Shape, store: Path) -> Callable[[], dict[str, Any]]:
     m, n, k = shape
-    padded = (m + -m % 4, n + -n % 16, k)
-    copies = copies_of(stopwatch, shape)
-    subjects = [
-        ("ours", Rotating(functools.partial(ours, preferred_layout(*shape)), copies)),
-        ("ours_k_major", Rotating(functools.partial(ours, "k_major"), copies)),
-        ("cublas", Rotating(by_cublas, copies if padded == shape else copies_of(stopwatch, padded))),
-        *(("plain", Rotating(functools.partial(plain, **config), copies)) for config in configs),
-        ("read", Rotating(read_weights, copies)),
-        ("ours_bf16", Rotating(ours_from_bf16, copies_of(stopwatch, shape, given="bf16"))),
-        (
-            "cublas_bf16",
-            Rotating(functools.partial(cublas, scale_layout="mn_major"), copies_of(stopwatch, padded, given="bf16")),
-        ),
-    ]
-    looks = []
-    for name, subject in subjects:
-        result = subject()
-        if result is not None and (error := Target(reference(*subject.args)).error(result)) > TOLERANCE:
-            raise SystemExit(f"{name} is off by {error} on {shape}")
-        looks.append(stopwatch.graph_look(subject))
-    rounds = [[look() for look in looks] for _ in range(ROUNDS)]
-    times: dict[str, float] = {}
-    for index, (name, _) in enumerate(subjects):
-        median = statistics.median(sample for each in rounds for sample in each[index])
-        times[name] = min(median, times.get(name, median))
-    return times | {"ours_host": host_us(subjects[0][1]), "cublas_host": host_us(subjects[2][1])}
+    padded, layout = (m + -m % 4, n + -n % 16, k), preferred_layout(*shape)
+    operands, padded_operands = (inputs(workload_of(each), "cuda") for each in (shape, padded))
+    bf16, padded_bf16 = (inputs(workload_of(each, given="bf16"), "cuda") for each in (shape, padded))
+    plains = {
+        f"plain {number}": (functools.partial(plain, **config), operands)
+        for number, config in enumerate(plain_configs(store, shape))
+    }
+    calls = plains | {
+        "ours": (functools.partial(ours, layout), operands),
+        "ours_k_major": (functools.partial(ours, "k_major"), operands),
+        "cublas": (by_cublas, padded_operands),
+        "read": (read_weights, operands),
+        "ours_bf16": (ours_from_bf16, bf16),
+        "cublas_bf16": (functools.partial(cublas, scale_layout="mn_major"), padded_bf16),
+    }
+    for name, (function, arguments) in calls.items():
+        result = function(*arguments)
+        if result is not None and (error := Target(reference(*arguments)).error(result)) > TOLERANCE:
+            raise AssertionError(f"{name} is off by {error}")
+
+    def measure() -> dict[str, Any]:
+        times = graph_us(calls, OP.moved_bytes(workload_of(shape)))
+        times["plain"] = min([times.pop(name) for name in plains])
+        times |= host_us({f"{name}_host": calls[name] for name in ("ours", "cublas")})
+        return {"layout": layout, **times, "TFLOP/s": 2 * m * n * k / times["ours"] / 1e6}
+
+    return measure
 
 
-def main() -> None:
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("store", nargs="?", type=Path, default=Path(__file__).parents[1] / "results/h100")
     parser.add_argument("--json", type=Path, help="write the times here too")
     options = parser.parse_args()
-    stopwatch, table = timing.Stopwatch(), {}
-    print(f"{torch.cuda.get_device_name()}, microseconds")
-    for shapes in (TUNED, RAGGED):
-        rows = []
-        for shape in shapes:
-            times = measure(stopwatch, shape, plain_configs(options.store, shape))
-            name, flops = "x".join(map(str, shape)), 2 * shape[0] * shape[1] * shape[2]
-            figures = "  ".join(f"{key} {value:.2f}" for key, value in times.items())
-            print(f"{name:<16} {preferred_layout(*shape):<9} {figures}  TFLOP/s {flops / times['ours'] / 1e6:.0f}")
-            rows.append(times)
-            table[name] = times
+    rows = side_by_side([functools.partial(times_of, shape, options.store) for shape in TUNED + RAGGED])
+    if None in rows:
+        return True
+    table = pd.DataFrame(rows, ["x".join(map(str, shape)) for shape in TUNED + RAGGED])
+    for part in (table[: len(TUNED)], table[len(TUNED) :]):
+        print(part.round(2).to_string())
         for peer in ("plain", "cublas"):
-            ratios = [each[peer] / each["ours"] for each in rows]
+            ratios = part[peer] / part["ours"]
             print(f"  against {peer}: {statistics.geometric_mean(ratios):.3f}x, and {min(ratios):.3f}x at worst")
     if options.json:
-        options.json.write_text(json.dumps(table, indent=1))
+        table.to_json(options.json, orient="index", indent=1)
+    return False
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

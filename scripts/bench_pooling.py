@@ -6,35 +6,31 @@
     python scripts/bench_pooling.py training        a training step, before and after `swap_modules` (needs torchvision)
 
 `unseen` reads `--tuned DIR`, which `tuner sweep scripts/pooling_unseen.toml --out DIR` writes. Several parts may be
-named at once. Workers compile side by side, and then measure one at a time.
+named at once.
 """
 
 import argparse
 import copy
-import multiprocessing
-import os
 import statistics
 import time
 import tomllib
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pandas as pd
 import torch
+from gpu_bench import graph_us, host_us, inductor, side_by_side
 from torch.nn import functional
 
 import tuner
-from tuner.measure import timing
+from tuner.measure.compare import leaves
 from tuner.ops import pooling
 from tuner.ops.pooling import library
 from tuner.ops.pooling.reference import inputs, reference
 from tuner.store import config_of
 
 SCRIPTS = Path(__file__).parent
-_ROUNDS = 5
-_worker = {}
 
 
 def workloads(path):
@@ -70,29 +66,6 @@ def call_of(module, geometry):
     return lambda x, g: getattr(torch.ops.aten, f"avg_pool{rank}d_backward")(g, x, *options, None)
 
 
-class Rotation:
-    """A call on copies of its tensors in turn, so that they have left L2 before they are read again."""
-
-    in_place = False
-
-    def __init__(self, function, tensors, sets):
-        self.sets, self._function = sets, function
-        self._copies = [[tensor.clone() for tensor in tensors] for _ in range(sets)]
-
-    def reset(self):
-        pass
-
-    def bind(self, number):
-        self._tensors = self._copies[number]
-
-    def __call__(self):
-        return self._function(*self._tensors)
-
-
-def as_tuple(result):
-    return result if isinstance(result, tuple) else (result,)
-
-
 def kernel_times(workload, tuned=None):
     """Beside Inductor, or if a variant and its config are given, beside those."""
     source, geometry, *indices = inputs(workload, "cuda")
@@ -106,55 +79,18 @@ def kernel_times(workload, tuned=None):
         calls["tuned"] = (lambda x, *rest: fn(x, geometry, *rest, **tuned[1]), tensors)
     else:
         calls["inductor"] = (inductor(call_of(functional, geometry)), theirs)
-    results = {name: as_tuple(function(*arguments)) for name, (function, arguments) in calls.items()}["ours"]
-    for got, want in zip(results, as_tuple(reference(source, geometry, *indices)), strict=True):
+    results = {name: leaves(function(*arguments)) for name, (function, arguments) in calls.items()}["ours"]
+    for got, want in zip(results, leaves(reference(source, geometry, *indices)), strict=True):
         torch.testing.assert_close(got, want.to(got.dtype), equal_nan=True)
     moved_bytes = sum(each.nbytes for each in (*tensors, *results))
-
-    def measure():
-        stopwatch = timing.Stopwatch()
-        sets = stopwatch.sets_for(moved_bytes, in_place=False)
-        subjects = {name: Rotation(*call, sets) for name, call in calls.items()}
-        subjects["floor"] = timing.Copy(moved_bytes, sets)
-        looks = {name: stopwatch.graph_look(subject) for name, subject in subjects.items()}
-        samples = pd.concat(pd.DataFrame({name: look() for name, look in looks.items()}) for _ in range(_ROUNDS))
-        return {"case": workload.name, "class": kind(geometry), **samples.median()}
-
-    return measure
-
-
-def inductor(function):
-    """It times its candidates only while no other worker does."""
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    bench = _worker.setdefault("bench", CachingAutotuner.bench)
-
-    def alone(*args, **kwargs):
-        with _worker["lock"]:
-            return bench(*args, **kwargs)
-
-    CachingAutotuner.bench = alone
-    torch._dynamo.config.recompile_limit = 64  # All cases share one lambda.
-    return torch.compile(function, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
+    return lambda: {"case": workload.name, "class": kind(geometry), **graph_us(calls, moved_bytes)}
 
 
 def host_times(name, gradient):
     x = torch.randn(1, 8, 16, 16, device="cuda", requires_grad=gradient)
-    functions = {"ours": getattr(pooling, name), "aten": getattr(functional, name)}
-    functions["ours"](x, 3, 2, 1)
-
-    def burst(function, calls=200):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            function(x, 3, 2, 1)
-        return (time.perf_counter() - start) / calls * 1e6
-
-    def measure():
-        samples = pd.DataFrame({who: burst(function) for who, function in functions.items()} for _ in range(30))
-        return {"case": name + ", with a gradient" * gradient, **samples.median()}
-
-    return measure
+    calls = {"ours": (getattr(pooling, name), (x, 3, 2, 1)), "aten": (getattr(functional, name), (x, 3, 2, 1))}
+    getattr(pooling, name)(x, 3, 2, 1)
+    return lambda: {"case": name + ", with a gradient" * gradient, **host_us(calls)}
 
 
 def training_times(name, options):
@@ -181,7 +117,7 @@ def training_times(name, options):
     runs = {who: partial(steps, each, torch.optim.SGD(each.parameters(), 1e-3)) for who, each in models.items()}
     for run in runs.values():
         run(1)
-    return lambda: {"case": name, **pd.DataFrame({who: run() for who, run in runs.items()} for _ in range(3)).median()}
+    return lambda: {"case": name, **pd.DataFrame({who: run() for who, run in runs.items()} for _ in range(7)).median()}
 
 
 def tasks(part, tuned):
@@ -195,20 +131,6 @@ def tasks(part, tuned):
         return [partial(host_times, name, each) for name in ("max_pool2d", "avg_pool2d") for each in (False, True)]
     googlenet = {"aux_logits": False, "init_weights": False}
     return [partial(training_times, "resnet50", {}), partial(training_times, "googlenet", googlenet)]
-
-
-def start(lock):
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    torch.set_num_threads(1)
-    _worker["lock"] = lock
-
-
-def prepare(number, task):
-    _worker[number] = task()
-
-
-def measure(number):
-    return _worker.pop(number)()
 
 
 def report(part, rows):
@@ -231,26 +153,11 @@ def main():
     if "unseen" in arguments.parts and arguments.tuned is None:
         parser.error("unseen needs --tuned DIR")
     listed = [(part, task) for part in arguments.parts for task in tasks(part, arguments.tuned)]
-    context = multiprocessing.get_context("spawn")
-    lock, count = context.Lock(), min(len(listed), len(os.sched_getaffinity(0)))
-    pools = [ProcessPoolExecutor(1, context, start, (lock,)) for _ in range(count)]
-    prepared = [pools[number % count].submit(prepare, number, task) for number, (_, task) in enumerate(listed)]
-    errors = [future.exception() for future in prepared]
-    failures = 0
+    rows = side_by_side([task for _, task in listed])
     for part in arguments.parts:
-        rows = []
-        for number in (number for number, (its_part, _) in enumerate(listed) if its_part == part):
-            measured = pools[number % count].submit(measure, number)
-            if error := errors[number] or measured.exception():
-                print(f"FAILED: {listed[number][1].args[0]}: {error!r}")
-                failures += 1
-            else:
-                rows.append(measured.result())
-        if rows:
-            report(part, rows)
-    for pool in pools:
-        pool.shutdown()
-    return failures > 0
+        if its_rows := [row for (its_part, _), row in zip(listed, rows, strict=True) if row and its_part == part]:
+            report(part, its_rows)
+    return None in rows
 
 
 if __name__ == "__main__":

@@ -2,27 +2,19 @@
 
 python scripts/bench_scale_factors.py [--inductor small|all|none] [CASE...]
 
-Cases compile in processes of their own, and take turns on the GPU, also while Inductor tunes. The peers do not check
-that a scale is a power of two, and ours does. Cases marked * have no shipped winner of their own.
+The peers do not check that a scale is a power of two, and ours does. Cases marked * have no shipped winner of their
+own.
 """
 
 import argparse
 import functools
-import multiprocessing
-import os
-import statistics
-import time
-
-os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
 import torch
+from gpu_bench import eager_us, graph_us, inductor, side_by_side
 from torch.nn.functional import pad
 
 from tuner.measure.compare import leaves
-from tuner.measure.timing import Copy, Stopwatch
 from tuner.ops import scale_factors as ours
-
-GPU = multiprocessing.get_context("fork").RLock()
 
 
 def mn_major(sf):
@@ -126,70 +118,25 @@ SMALL = {
 }
 
 
-class Rotating:
-    in_place = False
-
-    def __init__(self, fn, inputs):
-        self._fn, self._inputs, self.sets, self._bound = fn, inputs, len(inputs), inputs[0]
-
-    def reset(self):
-        pass
-
-    def bind(self, number):
-        self._bound = self._inputs[number]
-
-    def __call__(self):
-        return self._fn(self._bound)
-
-
-def inductor(fn):
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    def in_turn(*args, bench=CachingAutotuner.bench, **kwargs):
-        with GPU:
-            return bench(*args, **kwargs)
-
-    CachingAutotuner.bench = in_turn
-    return torch.compile(fn, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
-
-
-def eager_us(fn, x, calls=200):
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(calls):
-        fn(x)
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / calls * 1e6
-
-
-def measure(name, with_inductor):
+def table_row(name, with_inductor):
     make, own, peer = (CASES | SMALL)[name]
     x = make()
-    calls = {"ours": own} | ({"torch": peer} if peer else {})
-    calls |= {"inductor": inductor(peer)} if peer and with_inductor else {}
-    results = [leaves(fn(x)) for fn in calls.values()]
-    moved_bytes = x.nbytes + sum(each.nbytes for each in results[0])
-    with GPU:
-        for result in results[1:]:
-            for got, wanted in zip(result, results[0], strict=True):
-                # On a GPU the peers multiply by 1 / 448, which moves a few values by one step.
-                assert torch.isclose(got.double(), wanted.double(), rtol=1e-6).double().mean() > 0.99, name
-        watch = Stopwatch()
-        sets = watch.sets_for(moved_bytes, in_place=False)
-        inputs = [x.clone() for _ in range(sets)]
-        subjects = {"floor": Copy(moved_bytes, sets)} | {key: Rotating(fn, inputs) for key, fn in calls.items()}
-        looks = {key: watch.graph_look(subject) for key, subject in subjects.items()}
-        rounds = [{key: look() for key, look in looks.items()} for _ in range(4)]
-        us = {key: statistics.median(sample for each in rounds for sample in each[key]) for key in looks}
-        eager = eager_us(own, x)
-    cells = [f"{us[key]:.2f}" if key in us else "" for key in ("ours", "floor", "torch", "inductor")]
-    sizes = f"{x.nbytes / 1e6:.1f}"
-    print("|", " | ".join([name, sizes, *cells, f"{us['ours'] / us['floor']:.2f}", f"{eager:.1f}"]), "|", flush=True)
+    functions = {"ours": own} | ({"torch": peer} if peer else {})
+    functions |= {"inductor": inductor(peer)} if peer and with_inductor else {}
+    results, *others = (leaves(fn(x)) for fn in functions.values())
+    for other in others:
+        for got, wanted in zip(other, results, strict=True):
+            # On a GPU the peers multiply by 1 / 448, which moves a few values by one step.
+            assert torch.isclose(got.double(), wanted.double(), rtol=1e-6).double().mean() > 0.99, name
+    moved_bytes = x.nbytes + sum(each.nbytes for each in results)
 
+    def measure():
+        us = graph_us({key: (fn, (x,)) for key, fn in functions.items()}, moved_bytes)
+        eager = eager_us({"ours": (own, (x,))})["ours"]
+        cells = [f"{us[key]:.2f}" if key in us else "" for key in ("ours", "floor", "torch", "inductor")]
+        return f"| {name} | {x.nbytes / 1e6:.1f} | {' | '.join(cells)} | {us['ours'] / us['floor']:.2f} | {eager:.1f} |"
 
-def measure_all(names, with_inductor):
-    for name in names:
-        measure(name, with_inductor)
+    return measure
 
 
 def main():
@@ -198,21 +145,12 @@ def main():
     parser.add_argument("--inductor", choices=["small", "all", "none"], default="small")
     arguments = parser.parse_args()
     names = [name for name in SMALL | CASES if name.startswith(tuple(arguments.cases) or "")]
-    compiled = [
-        name
-        for name in names
-        if arguments.inductor == ("small" if name in SMALL else "") or arguments.inductor == "all"
-    ]
-    others = [name for name in names if name not in compiled]
-    shares = [([name], True) for name in compiled] + [(others[start::4], False) for start in range(4)]
-    print("| case | input, MB | ours, us | floor | Torch | Inductor | ours / floor | an eager call, us |", flush=True)
-    processes = [multiprocessing.get_context("fork").Process(target=measure_all, args=share) for share in shares]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    raise SystemExit(any(process.exitcode for process in processes))
+    compiled = {"small": SMALL, "all": names, "none": ()}[arguments.inductor]
+    rows = side_by_side([functools.partial(table_row, name, name in compiled) for name in names])
+    header = "| case | input, MB | ours, us | floor | Torch | Inductor | ours / floor | an eager call, us |"
+    print(header, *rows, sep="\n")
+    return None in rows
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

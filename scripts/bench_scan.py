@@ -7,14 +7,12 @@ is of eager calls, timed by the host.
 """
 
 import argparse
-import functools
-import statistics
-import time
+from functools import partial
 
 import torch
+from gpu_bench import eager_us, graph_us, side_by_side
 
 from tuner import Workload
-from tuner.measure.timing import Stopwatch
 from tuner.ops.scan import reference, ssm_scan
 from tuner.ops.scan.log_step import log_step
 from tuner.ops.scan.schedule import joins
@@ -63,46 +61,11 @@ def torch_step(u, A, B, C, *grads):
     return log_step(u, A, B, C, None, DELTA_T, "backward", states, *grads)[:4]
 
 
-class Call:
-    """What `Stopwatch` times."""
-
-    in_place = False
-
-    def __init__(self, fn, copies):
-        self.fn, self.copies, self.sets, self.number = fn, copies, len(copies), 0
-
-    def reset(self):
-        pass
-
-    def bind(self, number):
-        self.number = number
-
-    def __call__(self):
-        return self.fn(*self.copies[self.number])
-
-
 def inputs(batch, length, size, dtype, device):
     """`u, A, B, C`, and a gradient for each result."""
     options = {"batch": batch, "length": length, "state_dim": size, "hidden_dim": size, "dtype": dtype}
     u, A, B, C = reference.inputs(Workload("bench", options), device)[:4]
     return u, A, B, C, torch.randn_like(u), torch.randn_like(u[:, 0])
-
-
-def graph_us(watch, fn, tensors):
-    fn(*tensors)
-    sets = watch.sets_for(2 * tensors[0].nbytes, in_place=False)
-    look = watch.graph_look(Call(fn, [[each.clone() for each in tensors] for _ in range(sets)]))
-    return statistics.median(look() + look())
-
-
-def eager_us(fn, tensors, calls):
-    fn(*tensors)
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(calls):
-        fn(*tensors)
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / calls * 1e6
 
 
 def peak_mb(fn, tensors):
@@ -117,25 +80,38 @@ def error(results, expected):
     return max(((got - want).abs().max() / want.abs().max().clamp(1e-30)).item() for got, want in pairs)
 
 
+def eager_line(dtype):
+    tensors = inputs(*HEADLINE, dtype, "cuda")
+    calls = {"ssm_scan": (ssm_scan, tensors[:4]), "with backward": (our_step, tensors), "the loop": (loop, tensors[:4])}
+    ssm_scan(*tensors[:4]), our_step(*tensors)
+    return lambda: f"eager, {HEADLINE}: " + ", ".join(f"{name} {us:.1f}" for name, us in eager_us(calls).items())
+
+
+def table_row(sizes, dtype):
+    tensors = inputs(*sizes, dtype, "cuda")
+    forward, wide = tensors[:4], [each.double() for each in tensors]
+    worst = error((*ssm_scan(*forward), *our_step(*tensors)), (*torch_variant(*wide[:4]), *torch_step(*wide)))
+
+    def cells(ours, peers, arguments):
+        times = graph_us({fn: (fn, arguments) for fn in (ours, *peers)}, 2 * tensors[0].nbytes)
+        return [f"{cell:.1f}" for cell in (*(times[fn] for fn in (ours, *peers)), peak_mb(ours, arguments))]
+
+    def measure():
+        both = cells(ssm_scan, (torch_variant, bare_log_step), forward) + cells(our_step, (torch_step,), tensors)
+        return f"| {' | '.join([*map(str, sizes), *both])} | {worst:.0e} |"
+
+    return measure
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dtype", choices=reference.DTYPES, default="fp32")
     dtype = parser.parse_args().dtype
-    watch = Stopwatch()
-    timed = functools.partial(graph_us, watch)
-    print(torch.cuda.get_device_name(), dtype)
-    tensors = inputs(*HEADLINE, dtype, "cuda")
-    print(f"eager, {HEADLINE}: ssm_scan {eager_us(ssm_scan, tensors[:4], 200):.1f}", end=", ")
-    print(f"with backward {eager_us(our_step, tensors, 100):.1f}, the loop {eager_us(loop, tensors[:4], 2):.0f}")
-    print("| batch | length | size | forward | Torch | bare Torch | MB | with backward | Torch | MB | error |")
-    for sizes in SIZES:
-        tensors = inputs(*sizes, dtype, "cuda")
-        forward, wide = tensors[:4], [each.double() for each in tensors]
-        worst = error((*ssm_scan(*forward), *our_step(*tensors)), (*torch_variant(*wide[:4]), *torch_step(*wide)))
-        cells = [*(timed(fn, forward) for fn in (ssm_scan, torch_variant, bare_log_step)), peak_mb(ssm_scan, forward)]
-        cells += [timed(our_step, tensors), timed(torch_step, tensors), peak_mb(our_step, tensors)]
-        print("", *sizes, *(f"{cell:.1f}" for cell in cells), f"{worst:.0e} |", sep=" | ")
+    eager, *rows = side_by_side([partial(eager_line, dtype), *(partial(table_row, sizes, dtype) for sizes in SIZES)])
+    header = "| batch | length | size | forward | Torch | bare Torch | MB | with backward | Torch | MB | error |"
+    print(eager, header, *rows, sep="\n")
+    return None in (eager, *rows)
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())
