@@ -45,6 +45,7 @@ def assert_like_python(parameters, rules):
     members, rejected = expected
     assert repr(list(space)) == repr(members)  # repr tells 1, 1.0 and True apart
     assert space.rejected == rejected
+    assert sum(space.rejected_as_applied.values()) == sum(rejected.values())
     verdicts = [space.why(config) for config in Space(parameters)]
     assert {name: sum(bool(each and each.rule == name) for each in verdicts) for name in rules} == rejected
 

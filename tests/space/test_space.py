@@ -275,3 +275,14 @@ def test_has_tells_members_from_other_codes():
     codes = [[1, 0, 1], [0, 0, 0], [2, 1, 2], [2, -1, 0]]
     assert space.has(codes).tolist() == [True, False, False, False]
     assert not space.replace(rules=["A > 3"]).has(codes).any()
+
+
+def test_the_counts_as_applied_need_no_join_that_the_members_did_not():
+    rules = {"volume": "A * B * C * D * E <= 2"} | {name: f"is_pow2({name})" for name in "ABCDE"}
+    space = Space(dict.fromkeys("ABCDE", range(1, 129)), rules)
+    assert (len(space), space.rejected_as_applied["A"]) == (6, 120 * 128**4)
+    assert sum(space.rejected_as_applied.values()) + len(space) == space.cartesian
+    with pytest.raises(TunerError, match="declare before it"):
+        space.rejected  # noqa: B018
+    small = space.replace(dict.fromkeys("ABCDE", range(1, 5)))
+    assert small.rejected_as_applied == small.rejected

@@ -8,6 +8,7 @@ earlier ones let through, and the count after each is a by-product. Only before 
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -46,6 +47,8 @@ class Found:
     size: int
     passed: Mapping[int, int]
     """How many configs pass the first so many clauses, wherever the order of work revealed it."""
+    removed: Mapping[str, int]
+    """How many configs each rule removed, in the order of work."""
     emptied_by: Rejected | None
 
 
@@ -83,6 +86,7 @@ class _Enumeration:
         self.waiting: set[Clause] = set()
         """Clauses that raised when tried early. They are tried again in their turn, after their guards."""
         self.passed = {0: self.size}
+        self.removed = Counter[str]()
         self.emptied_by: Rejected | None = None
 
     def run(self) -> Found:
@@ -92,7 +96,7 @@ class _Enumeration:
                 self._apply(batch)
             except Unread as unread:
                 self.reads[batch[0]].add(unread.name)
-        return Found(self.tables, self.size, self.passed, self.emptied_by)
+        return Found(self.tables, self.size, self.passed, self.removed, self.emptied_by)
 
     def _tables_read(self, clause: Clause) -> list[Table]:
         return sorted((table for table in self.tables if not self.reads[clause].isdisjoint(table.names)), key=len)
@@ -153,6 +157,7 @@ class _Enumeration:
         for clause, count in zip(batch, counts, strict=True):
             if self.size and not count:
                 self.emptied_by = Rejected(clause, self.size, examples[clause])
+            self.removed[clause.rule] += self.size - others * count
             self.size = others * count
             if clause in undecided:
                 self.waiting.add(clause)
@@ -258,5 +263,5 @@ def _select(keys: Array, where: Mask) -> Array:
 def _too_large(clause: Clause, problem: str, packing: Packing) -> TunerError:
     return TunerError(
         f"rule {clause.rule!r} links {', '.join(packing.fields)} and {problem}; "
-        "list fewer values, or narrow them first with rules that read fewer parameters"
+        "list fewer values, or declare before it some rules that narrow them and read fewer parameters"
     )

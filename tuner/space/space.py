@@ -112,6 +112,11 @@ class Space:
         return dict(self._rejected)
 
     @property
+    def rejected_as_applied(self) -> dict[str, int]:
+        """As `rejected`, but free: where a later rule went before a large join, what it removed counts as its own."""
+        return {rule: self._members.removed.get(rule, 0) for rule in self._rules}
+
+    @property
     def key(self) -> Hashable:
         """Spaces with equal keys have the same members and counts. Constants that no rule reads play no part."""
         read = set[str]().union(*(clause.names for clause in self._clauses))
