@@ -1,101 +1,247 @@
-"""Time `load`, `rank`, `compare` and `report` on a store of SYNTHETIC trials.
+"""Time all that reads or writes results, as a whole command and as a Python call, on SYNTHETIC trials.
 
-    python scripts/bench_results.py [--trials 1000000] [--workloads 25] [--store DIR]
+    python scripts/bench_results.py [sizes] [check] [million] [--only NAME]... [--keep DIR]
+
+sizes    load, rank, compare, report, each export and each import, on 1,000, 10,000 and 100,000 trials
+check    `tuner check` of 1, 10 and 100 winners of a Torch function, on the CPU
+million  load, rank, compare and report on a million trials; it exits non-zero when one is over its limit
 
 No kernel runs: the trials' times are made up, and their GPUs are named "synthetic". What is measured is the tool's own
-speed, as the best of three runs, without imports. It exits non-zero when a figure is over its limit.
+speed. A command starts Python and loads the store; a call has its imports done and is given the loaded frame.
 """
 
 import argparse
 import itertools
 import math
 import random
+import resource
+import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import tuner
 from tuner.analysis import rank
+from tuner.export import FORMATS, export
 from tuner.records import Trial
 from tuner.store import Store
 
-GPUS = [f"synthetic {letter}" for letter in "ABCD"]
-PARAMETERS = ["block_m", "block_n", "block_k", "group_m", "num_warps", "num_stages"]
+WORKLOADS = (1, 10, 100)
+CONFIGS = 500
 VALUES = [1, 2, 4, 8, 16, 32, 64, 128]
 LIMIT_S = 3.0
 LIMIT_MB = 15.0
 
 
-def write_synthetic(folder: Path, trials: int, workloads: int) -> None:
+@dataclass(frozen=True)
+class Kind:
+    """What the trials pretend to be of, since some formats take only one kernel's."""
+
+    op: str
+    variant: str
+    parameters: list[str]
+    options: Callable[[int], dict[str, Any]]
+
+
+def gemm(package: str) -> Kind:
+    parameters = ["BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M", "num_warps", "num_stages"]
+    weight = {"n": 4096, "k": 7168, "dtype": "fp8_w8a8", "block_n": 128, "block_k": 128}
+    return Kind("synthetic", f"{package}_gemm", parameters, lambda number: weight | {"m": number + 1})
+
+
+def pooling() -> Kind:
+    parameters = [f"{pair}_{axis}" for pair in ("block", "warp", "warp_tile", "thread_tile") for axis in "mn"]
+    window = {"window": [2, 2], "stride": [2, 2], "padding": [[0, 0], [0, 0]], "dilation": [1, 1]}
+    traits = {"reduce_op": "max", "output_index": False, "propagate_nan": False}
+    options = window | traits | {"dtype": "float16", "layout": "channels_last"}
+    return Kind("pooling", "tile", parameters, lambda number: options | {"shape": [number + 1, 64, 56, 56]})
+
+
+KINDS = {"vllm": gemm("vllm"), "sglang": gemm("sglang"), "ck": pooling()}
+
+
+def synthetic(kind: Kind, workloads: int, gpus: str, configs: int) -> Iterator[Trial]:
     generator = random.Random(0)
-    size = trials // (workloads * len(GPUS))
-    configs = generator.sample(list(itertools.product(VALUES, repeat=len(PARAMETERS))), size)
-    with Store(folder) as store:
-        for workload, gpu in itertools.product(range(workloads), GPUS):
-            liked = generator.choices(VALUES, k=len(PARAMETERS))
-            batch = []
-            for number, values in enumerate(configs):
-                distance = sum(abs(math.log2(value / best)) for value, best in zip(values, liked, strict=True))
-                status = "duplicate" if number % 10 == 9 else "too_large" if number % 25 == 3 else "ok"
-                batch.append(
-                    Trial(
-                        op="synthetic",
-                        workload=f"shape_{workload}",
-                        variant="tile",
-                        gpu=gpu,
-                        arch="sm90",
-                        config=dict(zip(PARAMETERS, values, strict=True)),
-                        status=status,
-                        time_us=(10 + distance) * generator.uniform(1, 1.05) if status == "ok" else None,
-                        spread_us=0.02 if status == "ok" else None,
-                        floor_us=10.0,
-                        launches=f"{workload:08x}{number - (status == 'duplicate'):08x}",
-                        options={"size": workload},
-                        elapsed_s=number / 100,
-                    )
-                )
-            store.add_all(batch)
+    numbers = generator.sample(range(8 ** len(kind.parameters)), configs)
+    space = [{name: VALUES[each >> 3 * i & 7] for i, name in enumerate(kind.parameters)} for each in numbers]
+    for workload, gpu in itertools.product(range(workloads), gpus):
+        liked, options = generator.choices(VALUES, k=len(kind.parameters)), kind.options(workload)
+        for number, config in enumerate(space):
+            distance = sum(abs(math.log2(value / best)) for value, best in zip(config.values(), liked, strict=True))
+            status = "duplicate" if number % 10 == 9 else "too_large" if number % 25 == 3 else "ok"
+            yield Trial(
+                op=kind.op,
+                workload=f"shape_{workload}",
+                variant=kind.variant,
+                gpu=f"synthetic {gpu}",
+                arch="gfx942",
+                config=config,
+                status=status,
+                time_us=(10 + distance) * generator.uniform(1, 1.05) if status == "ok" else None,
+                spread_us=0.02 if status == "ok" else None,
+                compile_s=generator.uniform(0.2, 2),
+                floor_us=10.0,
+                reference="reference",
+                launches=f"{workload:08x}{number - (status == 'duplicate'):08x}",
+                options=options,
+                recorded_at=1.8e9 + number / 100,
+                elapsed_s=number / 100,
+            )
 
 
-def best_seconds(call: Callable[[], object], repeats: int = 3) -> tuple[float, float]:
-    """Wall time and CPU time."""
+def stored(folder: Path, trials: Iterator[Trial], in_a_file: int) -> Path:
+    if not folder.exists():
+        with Store(folder) as store:
+            while batch := list(itertools.islice(trials, in_a_file)):
+                store.add_all(batch)
+    return folder
+
+
+def cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def seconds(call: Callable[[], object], repeats: int = 1) -> tuple[float, float]:
+    """Wall time and CPU time of the fastest run."""
     runs = []
     for _ in range(repeats):
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = time.perf_counter(), cpu_seconds()
         call()
-        runs.append((time.perf_counter() - wall, time.process_time() - cpu))
+        runs.append((time.perf_counter() - wall, cpu_seconds() - cpu))
     return min(runs)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trials", type=int, default=1_000_000)
-    parser.add_argument("--workloads", type=int, default=25)
-    parser.add_argument("--store", type=Path, help="keep the synthetic store here, and reuse it if it exists")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.store or Path(scratch, "store")
-        if not folder.exists():
-            write_synthetic(folder, arguments.trials, arguments.workloads)
-        frame = tuner.load(folder)
-        print(f"{len(frame):,} synthetic trials: {frame['workload'].nunique()} workloads on {len(GPUS)} made-up GPUs")
-        calls = {
-            "load": lambda: tuner.load(folder),
-            "rank": lambda: rank(frame),
-            "compare": lambda: tuner.compare(frame),
+def command(*args: object) -> Callable[[], object]:
+    return partial(subprocess.run, [sys.executable, "-m", "tuner", *map(str, args)], check=True, capture_output=True)
+
+
+def row(name: str, runs: list[tuple[float, float]]) -> None:
+    print(f"{name:30}" + "".join(f"{wall_s:9.3f} ({cpu_s:5.2f})" for wall_s, cpu_s in runs), flush=True)
+
+
+def ways(feature: str, workloads: int, inputs: Path, out: Path) -> dict[str, Callable[[], object]]:
+    """A feature's command and call, which write only under `out`."""
+    job, _, name = feature.partition(" ")
+    if job == "import":
+        file = inputs / f"{name}-{workloads}.{'csv' if name == 'csv' else 'json'}"
+        if not file.exists():  # Such a file holds one workload on one GPU.
+            trials = synthetic(KINDS["vllm"], 1, "A", 2 * CONFIGS * workloads)
+            export(stored(inputs / f"lone-{workloads}", trials, 10**6), name, file)
+        return {
+            "command": command("import", file, "--out", out / "a"),
+            "call": partial(tuner.import_file, file, out / "b"),
         }
-        passed = True
-        for name, call in calls.items():
-            wall_s, cpu_s = best_seconds(call)
-            print(f"{name:8}{wall_s:6.2f} s  ({cpu_s:.2f} s of CPU; the limit is {LIMIT_S:g} s)")
-            passed &= wall_s < LIMIT_S
-        page = Path(scratch, "report.html")
-        wall_s, cpu_s = best_seconds(lambda: tuner.report(frame, page), repeats=1)
-        size_mb = page.stat().st_size / 1e6
-        print(f"report  {wall_s:6.2f} s  ({cpu_s:.2f} s of CPU), {size_mb:.1f} MB (the limit is {LIMIT_MB:g} MB)")
-    return 0 if passed and size_mb < LIMIT_MB else 1
+    kind = name if name in KINDS else "vllm"
+    folder = stored(inputs / f"{kind}-{workloads}", synthetic(KINDS[kind], workloads, "AB", CONFIGS), 10 * CONFIGS)
+    frame = tuner.load(folder)
+    if job == "load":
+        return {"call": partial(tuner.load, folder)}
+    options, call = {
+        "rank": ([], partial(rank, frame, 5)),
+        "compare": ([], partial(tuner.compare, frame)),
+        "report": (["--out", out / "a"], partial(tuner.report, frame, out / "b")),
+        "export": (["--out", out / "a", "--format", name], partial(export, frame, name, out / "b")),
+    }[job]
+    return {"command": command(job, folder, *options), "call": call}
+
+
+def sizes(inputs: Path, only: list[str]) -> bool:
+    features = ["load", "rank", "compare", "report", *(f"export {name}" for name in FORMATS)]
+    features += [f"import {name}" for name in ("csv", "t4", "kernel-tuner")]
+    for name in ("analysis.page", "export.optuna", "store.imports"):
+        import_module(f"tuner.{name}")
+    print(f"{'seconds (of CPU) for trials:':30}" + "".join(f"{2 * CONFIGS * each:17,}" for each in WORKLOADS))
+    for feature in features:
+        if only and not any(each in feature for each in only):
+            continue
+        runs: dict[str, list[tuple[float, float]]] = {}
+        for workloads in WORKLOADS:
+            with tempfile.TemporaryDirectory() as out:
+                for way, call in ways(feature, workloads, inputs, Path(out)).items():
+                    runs.setdefault(way, []).append(seconds(call))
+        for way, each in runs.items():
+            row(f"{feature}, {way}", each)
+    return True
+
+
+CHECKED = """
+import torch, tuner
+
+def total(x, *, parts):
+    return sum(each.sum() for each in x.chunk(parts))
+
+def inputs(workload, device):
+    return (torch.ones(workload.options["n"], device=device),)
+
+OP = tuner.Op("total", [tuner.Variant("chunks", total, tuner.Space({"parts": [1, 2]}))], inputs, torch.sum)
+"""
+
+
+def check(inputs: Path, only: list[str]) -> bool:
+    (inputs / "checked_op.py").write_text(CHECKED)
+    sweep_file = inputs / "checked.toml"
+    sweep_file.write_text('[[sweeps]]\nop = "checked_op:OP"\nworkloads = [{ name = "n1", n = 1 }]\n')
+    sys.path.insert(0, str(inputs))
+    op = import_module("checked_op").OP
+    runs: dict[str, list[tuple[float, float]]] = {"command": [], "call": []}
+    for count in WORKLOADS:
+        # No real time is slower than these, so none is taken twice.
+        known = {"op": "total", "variant": "chunks", "gpu": "cpu", "arch": "cpu", "status": "ok", "timing": "cpu"}
+        trials = [
+            Trial(**known, workload=f"n{n}", options={"n": n}, config={"parts": 2}, time_us=1e6)
+            for n in range(1000, 1000 + count)
+        ]
+        file = inputs / f"winners-{count}.json"
+        export(tuner.store.to_frame(trials), "json", file)
+        runs["command"].append(seconds(command("check", file, "--sweep", sweep_file)))
+        runs["call"].append(seconds(lambda file=file: tuner.check(file, op) or sys.exit("the check failed")))
+    print(f"{'seconds (of CPU) for winners:':30}" + "".join(f"{each:17,}" for each in WORKLOADS))
+    for way, each in runs.items():
+        row(f"check, {way}", each)
+    return True
+
+
+def million(inputs: Path, only: list[str]) -> bool:
+    folder = stored(inputs / "million", synthetic(KINDS["vllm"], 25, "ABCD", 10_000), 10_000)
+    frame = tuner.load(folder)
+    print(f"{len(frame):,} trials of 25 workloads on 4 GPUs, in 100 files; the limit is {LIMIT_S:g} s")
+    calls = {
+        "load": partial(tuner.load, folder),
+        "rank": partial(rank, frame),
+        "compare": partial(tuner.compare, frame),
+    }
+    runs = {name: seconds(call, repeats=2) for name, call in calls.items()}
+    for name, run in runs.items():
+        row(name, [run])
+    page = inputs / "report.html"
+    row("report (no limit)", [seconds(partial(tuner.report, frame, page))])
+    print(f"the report has {(size_mb := page.stat().st_size / 1e6):.1f} MB; the limit is {LIMIT_MB:g} MB")
+    scattered = stored(inputs / "scattered", synthetic(KINDS["vllm"], 25, "ABCD", 10_000), 1000)
+    row("load of 1,000 files (no limit)", [seconds(partial(tuner.load, scattered))])
+    return max(runs.values())[0] < LIMIT_S and size_mb < LIMIT_MB
+
+
+def main() -> int:
+    parts = {"sizes": sizes, "check": check, "million": million}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["sizes"], metavar="PART", help=", ".join(parts))
+    parser.add_argument("--only", action="append", default=[], metavar="NAME", help="of sizes, such as import or csv")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the inputs here, and reuse those that exist")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(parts)}")
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = arguments.keep or Path(scratch)
+        inputs.mkdir(parents=True, exist_ok=True)
+        passed = [parts[name](inputs, arguments.only) for name in arguments.parts]
+    return 0 if all(passed) else 1
 
 
 if __name__ == "__main__":
