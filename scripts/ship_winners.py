@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 import tuner
-from tuner.engine.transfer import shipped_stores
 from tuner.export import export
 from tuner.ops import OP_NAMES
+from tuner.store.files import shipped_stores
 
 OPS = Path(tuner.__file__).with_name("ops")
 

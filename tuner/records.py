@@ -19,6 +19,8 @@ Status: TypeAlias = Literal[
     "abandoned",
     "compiled",
 ]
+UNJUDGED = ("duplicate", "abandoned", "compiled")
+"""The statuses that are neither a time nor a failure."""
 
 
 @dataclass(frozen=True, kw_only=True)

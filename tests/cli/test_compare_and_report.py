@@ -4,9 +4,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import tuner
 from tuner.ops import OP_NAMES
 from tuner.records import Trial
-from tuner.store import Store
+from tuner.store import Store, to_frame
 from tuner.store.writer import trials_in
 
 ROOT = Path(__file__).parents[2]
@@ -66,6 +67,25 @@ def test_it_warns_of_what_makes_gpus_hard_to_compare(cli):
     text = cli("compare", "a").out
     assert "different versions of the code" in text
     assert "Left out: op w on C" in text
+
+
+def test_imported_timings_without_options_are_compared_by_the_workload_s_name(cli, write):
+    store("a", trial("A", 1, 10, options={"n": 1}))
+    write("theirs.csv", "variant,block,time_us\nv,1,30\nv,2,20\n")
+    cli("import", "theirs.csv", "--out", "a", "--op", "op", "--workload", "w", "--gpu", "B")
+    result = cli("compare", "a", "--json").json()
+    assert result["left_out"] == []
+    assert {(row["tuned_on"], row["run_on"]): row["time_ratio"] for row in result["losses"]}["A", "B"] == 1.5
+
+
+def test_a_parameter_counts_though_the_first_config_lacks_it_and_a_user_s_column_does_not():
+    def trials(gpu, cost):
+        configs = [{"block": 1}, *({"block": block, "split": split} for block in (1, 2, 3) for split in (1, 2))]
+        return [trial(gpu, 0, 10 + cost * each.get("split", 0), config=each) for each in configs]
+
+    frame = to_frame(trials("A", 0.1) + trials("B", 5))
+    parameters = tuner.compare(frame.assign(mine=frame["split"])).parameters
+    assert parameters["parameter"].tolist() == ["split", "block"]
 
 
 def test_a_lone_gpu_is_set_beside_the_shipped_results_of_the_others(cli):

@@ -1,6 +1,7 @@
 """What one command writes, another reads with the same result."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,7 @@ def test_the_suffix_chooses_the_format_unless_one_is_named(cli):
 
 def test_what_cannot_be_exported_gets_a_message(cli):
     store("s", trial("A", 1, 1.0))
-    assert "Cannot export to" in cli("export", "s", "--format", "t4", "--out", "x" * 300).mistake()
+    assert "Cannot write" in cli("export", "s", "--format", "t4", "--out", "x" * 300).mistake()
     with pytest.raises(TunerError, match="lacks the columns options"):
         export(tuner.load("s").drop(columns="options"), "json", "best.json")
 
@@ -88,3 +89,14 @@ def test_a_whole_float_in_a_cache_is_the_int_of_a_table(cli, write):
     for file in ("add__A.json", "add__B.csv"):
         cli("import", file, "--out", "s")
     assert tuner.compare("s").loss_matrix().to_numpy().tolist() == [[1, 1.5], [2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "unverified"),
+    [({"reference": ""}, True), ({"reference": "default"}, False), ({"imported": True}, False)],
+)
+def test_rank_and_export_say_if_a_winner_of_ours_was_not_verified(cli, fields, unverified):
+    store("s", replace(trial("A", 1, 1.0), **{"reference": ""} | fields))
+    ranked = cli("rank", "s").out
+    assert ("not verified" in ranked, "imported" in ranked) == (unverified, "imported" in fields)
+    assert ("not verified" in cli("export", "s", "--out", "best.py").err) == unverified

@@ -69,7 +69,7 @@ def test_mistakes_are_named(tmp_path):
     with pytest.raises(TunerError, match="it is a folder"):
         export(frame, "json", tmp_path)
     (tmp_path / "file").touch()
-    with pytest.raises(TunerError, match=r"Cannot export to .*file/best.json"):
+    with pytest.raises(TunerError, match=r"Cannot write .*file/best.json"):
         export(frame, "json", tmp_path / "file" / "best.json")
 
 
@@ -90,3 +90,9 @@ def test_a_link_is_followed(tmp_path):
     export(to_frame([BEST]), "json", tmp_path / "link.json")
     assert (tmp_path / "link.json").is_symlink()
     assert json.loads((tmp_path / "best.json").read_bytes())["version"] == 1
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    (out := tmp_path / "best.json").touch(0o600)
+    export(to_frame([BEST]), "json", out)
+    assert out.stat().st_mode & 0o777 == 0o600

@@ -6,31 +6,25 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.analysis.duplicates import originals
-from tuner.analysis.importance import parameter_codes, shares
-from tuner.analysis.ranking import GROUP, group_ids, winners
+from tuner.analysis.groups import GROUP, WORKLOAD, Indices, first_rows, group_ids, positions_by
+from tuner.analysis.importance import Codes, parameter_columns, shares
+from tuner.analysis.ranking import winners
+from tuner.analysis.rows import Row, plain_rows
+from tuner.analysis.trials import Results, current_trials
 from tuner.errors import TunerError
-from tuner.store import load
-from tuner.store.columns import LEADING, TRAILING
-from tuner.store.files import StrPath
+from tuner.records import UNJUDGED
 
-Results: TypeAlias = pd.DataFrame | StrPath
-Row: TypeAlias = dict[str, Any]
-
-WORKLOAD = ["op", "workload"]
 UNKNOWN = "unknown"
 """The status of a config on a GPU that has no outcome for it."""
 
-_NO_OUTCOME = ("abandoned", "duplicate", "compiled")
 _LEAST_CONFIGS = 3
 """The order of fewer says nothing."""
-_READ = ("gpu", "variant", "config", "options", "status", "time_us", "launches", "baseline", "imported")
 _BEST = [
     *(*GROUP, "arch", "variant", "config", "time_us", "floor_us", "floor_ratio"),
     *("timing", "source", "triton_version", "imported"),
@@ -78,79 +72,37 @@ class Comparison:
             )
         return rows.set_index(["tuned_on", "run_on"])["time_ratio"].unstack()
 
+    def to_rows(self) -> dict[str, list[Row]]:
+        """Each frame as plain values, by name."""
+        return {name: plain_rows(frame) for name, frame in vars(self).items()}
+
 
 def compare(results: Results, *more: Results) -> Comparison:
     """Compare the GPUs in folders of results or frames of trials. Stale trials and those with no GPU do not count."""
     frame = current_trials(results, *more)
     if (on_cpu := (frame["gpu"] == "cpu").to_numpy(bool)).any():
         frame = frame[~on_cpu]
-    best = _winners(frame)
+    best = winners(frame[[*_BEST, "status", "stale", "spread_us", "baseline"]].assign(position=np.arange(len(frame))))
     firsts: dict[tuple[str, str], dict[str, int]] = {}
     for op, workload, gpu, position in best[[*GROUP, "position"]].itertuples(index=False, name=None):
         firsts.setdefault((op, workload), {})[gpu] = position
 
     found: dict[str, list[Row]] = {name: [] for name in _COLUMNS}
-    unread = [name for name in (*LEADING, *TRAILING) if name not in _READ]
-    narrow = frame.drop(columns=unread).reset_index(drop=True)
-    for (op, workload), positions in positions_by(frame, WORKLOAD):
+    narrow = frame[[*Grid.COLUMNS, "options"]].reset_index(drop=True)
+    codes = {name: pd.factorize(frame[name])[0] for name in ["variant", *parameter_columns(frame)]}
+    for (op, workload), positions in sorted(positions_by(frame, WORKLOAD).items()):
         # A loaded frame mostly has a workload's rows side by side, and a slice copies nothing.
         adjacent = positions[-1] - positions[0] < len(positions)
         rows = narrow.iloc[positions[0] : positions[-1] + 1] if adjacent else narrow.take(positions)
-        for name, part in _compare_workload(rows, firsts.get((op, workload), {})).items():
+        for name, part in _compare_workload(rows, firsts.get((op, workload), {}), codes).items():
             found[name] += [{"op": op, "workload": workload} | row for row in part]
     frames = {name: pd.DataFrame(found[name], columns=[*WORKLOAD, *columns]) for name, columns in _COLUMNS.items()}
     return Comparison(best=best[[*_BEST, "baseline_us", "speedup"]].sort_values(GROUP, ignore_index=True), **frames)
 
 
-def current_trials(*results: Results) -> pd.DataFrame:
-    """The trials of these folders and frames that are not stale."""
-    frame = all_trials(*results)
-    return frame[~frame["stale"].to_numpy(bool)] if frame["stale"].any() else frame
-
-
-def all_trials(*results: Results) -> pd.DataFrame:
-    """The trials of these folders and frames."""
-    folders = [each for each in results if not isinstance(each, pd.DataFrame)]
-    frames = [each for each in results if isinstance(each, pd.DataFrame)] + ([load(*folders)] if folders else [])
-    for frame in frames:
-        if missing := [name for name in (*LEADING, *TRAILING) if name not in frame]:
-            raise TunerError(f"The frame lacks the columns {', '.join(missing)}. Select only rows from tuner.load's.")
-    return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
-
-
-def positions_by(frame: pd.DataFrame, columns: list[str]) -> list[tuple[tuple[str, ...], NDArray[np.intp]]]:
-    """Each combination of the columns' values, in sorted order, with the positions of its rows."""
-    ids = group_ids(frame, columns)
-    parts = np.split(np.argsort(ids, kind="stable"), np.cumsum(np.bincount(ids)))[:-1]
-    keys = frame[columns].take([part[0] for part in parts]).itertuples(index=False, name=None)
-    return sorted(zip(keys, parts, strict=True), key=lambda pair: pair[0])
-
-
-def records(frame: pd.DataFrame) -> list[Row]:
-    """The rows as plain values for JSON: None for what is missing, and a dict for the config."""
-    names = list(frame.columns)
-    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    rows = [dict(zip(names, row, strict=True)) for row in cells]
-    return [row | {"config": json.loads(row["config"])} for row in rows] if "config" in names else rows
-
-
-def _winners(frame: pd.DataFrame) -> pd.DataFrame:
-    numbered = frame[[*_BEST, "status", "stale", "spread_us", "baseline"]].assign(position=np.arange(len(frame)))
-    return winners(numbered)
-
-
-def _compare_workload(rows: pd.DataFrame, firsts: dict[str, int]) -> dict[str, list[Row]]:
-    """`firsts` has the label of each gpu's winner in the index of `rows`."""
-    options = {rows["gpu"].iloc[row]: rows["options"].iloc[row] for row in np.flatnonzero(~rows["gpu"].duplicated())}
-    alike: dict[str, list[str]] = {}
-    for gpu in sorted(options):
-        alike.setdefault(options[gpu], []).append(gpu)
-    gpus = max(alike.values(), key=len)
-    left_out = [
-        {"gpu": gpu, "reason": f"its options differ from those on {gpus[0]}: {_differences(text, options[gpus[0]])}"}
-        for gpu, text in sorted(options.items())
-        if gpu not in gpus
-    ]
+def _compare_workload(rows: pd.DataFrame, firsts: dict[str, int], codes: dict[str, Codes]) -> dict[str, list[Row]]:
+    """The index of `rows` has their positions in the whole frame, as `firsts` has each gpu's winner's."""
+    gpus, left_out = _comparable(rows)
     if len(gpus) == 1:
         return {"left_out": left_out or [{"gpu": gpus[0], "reason": "no other GPU has this workload"}]}
     if not firsts.keys() & gpus:
@@ -158,7 +110,8 @@ def _compare_workload(rows: pd.DataFrame, firsts: dict[str, int]) -> dict[str, l
     grid = Grid(rows[rows["gpu"].isin(gpus)] if left_out else rows)
     won = {gpu: int(grid.rows.index.searchsorted(firsts[gpu])) for gpu in gpus if gpu in firsts}
     best_us = np.array([grid.rows["time_us"].iloc[won[gpu]] if gpu in won else np.nan for gpu in gpus])
-    correlations, parameters = _pairs(grid)
+    examples = grid.rows.index.to_numpy()[grid.examples]
+    correlations, parameters = _pairs(grid, {name: each[examples] for name, each in codes.items()})
     return {
         "losses": list(_losses(grid, won, best_us)),
         "portable": list(_portable(grid, best_us)),
@@ -166,6 +119,27 @@ def _compare_workload(rows: pd.DataFrame, firsts: dict[str, int]) -> dict[str, l
         "parameters": parameters,
         "left_out": left_out,
     }
+
+
+def _comparable(rows: pd.DataFrame) -> tuple[list[str], list[Row]]:
+    """The most gpus that agree on a workload's options, and why each other one is left out.
+
+    Another tool's file states no options, so its rows are taken to be of the workload that they name.
+    """
+    key = ["gpu", "options", "imported"]
+    firsts = first_rows(group_ids(rows, key))
+    settings = list(zip(*(rows[name].array[firsts] for name in key), strict=True))
+    options = {gpu: text for gpu, text, imported in reversed(settings) if not (imported and text == "{}")}
+    alike: dict[str, list[str]] = {}
+    for gpu in sorted(options):
+        alike.setdefault(options[gpu], []).append(gpu)
+    kept = max(alike.values(), key=len, default=[])
+    left_out = [
+        {"gpu": gpu, "reason": f"its options differ from those on {kept[0]}: {_differences(text, options[kept[0]])}"}
+        for gpu, text in sorted(options.items())
+        if gpu not in kept
+    ]
+    return sorted({gpu for gpu, _, _ in settings if gpu in kept or gpu not in options}), left_out
 
 
 def _differences(options: str, others: str) -> str:
@@ -177,13 +151,16 @@ def _differences(options: str, others: str) -> str:
 class Grid:
     """One workload's outcomes, with a line for each config and a column for each gpu."""
 
+    COLUMNS = ("gpu", "variant", "config", "status", "time_us", "launches", "baseline", "imported")
+    """What it reads of the rows."""
+
     def __init__(self, rows: pd.DataFrame) -> None:
         self.rows = rows
         columns, names = pd.factorize(rows["gpu"], sort=True)
         self.gpus = list(names)
         self.lines = group_ids(rows, ["variant", "config"])
         """The line of each row."""
-        self.examples = np.flatnonzero(np.diff(np.maximum.accumulate(self.lines), prepend=-1))
+        self.examples = first_rows(self.lines)
         """A row of each line."""
         holders = originals(rows, ["gpu"])
         time_us = rows["time_us"].to_numpy(float, na_value=np.nan)
@@ -196,7 +173,7 @@ class Grid:
         self.time_us = np.append(time_us, np.nan)[self.outcomes]
         self._tuned = ~rows["baseline"].to_numpy(bool)[self.examples]
 
-    def timed_on_both(self, a: int, b: int) -> NDArray[np.intp]:
+    def timed_on_both(self, a: int, b: int) -> Indices:
         """A line for each distinct kernel that has a time in both columns. Baselines are not tuned, so are left out."""
         lines = np.flatnonzero(self._tuned & np.isfinite(self.time_us[:, a] + self.time_us[:, b]))
         kernels = pd.Index(self.outcomes[lines, a] * len(self.rows) + self.outcomes[lines, b])
@@ -208,7 +185,7 @@ def _losses(grid: Grid, won: dict[str, int], best_us: NDArray[np.float64]) -> It
     for (tuned_on, row), (column, run_on) in product(won.items(), enumerate(grid.gpus)):
         outcome, time_us = grid.outcomes[grid.lines[row], column], grid.time_us[grid.lines[row], column]
         status = UNKNOWN if outcome < 0 else statuses[outcome]
-        if status in _NO_OUTCOME or (status == "ok" and np.isnan(time_us)):
+        if status in UNJUDGED or (status == "ok" and np.isnan(time_us)):
             status = UNKNOWN
         yield {"tuned_on": tuned_on, "run_on": run_on, "status": status, "time_us": time_us} | {
             "best_us": best_us[column],
@@ -226,8 +203,8 @@ def _portable(grid: Grid, best_us: NDArray[np.float64]) -> Iterator[Row]:
         yield example | {"configs": configs, "worst_time_ratio": worst[line], "mean_time_ratio": mean[line]}
 
 
-def _pairs(grid: Grid) -> tuple[list[Row], list[Row]]:
-    codes = {name: each[grid.examples] for name, each in parameter_codes(grid.rows).items()}
+def _pairs(grid: Grid, codes: dict[str, Codes]) -> tuple[list[Row], list[Row]]:
+    """The correlation of each pair of gpus, and what explains their difference. `codes` are by line."""
     correlations, parameters = [], []
     for (a, gpu_a), (b, gpu_b) in combinations(enumerate(grid.gpus), 2):
         lines = grid.timed_on_both(a, b)

@@ -10,22 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tuner.store.columns import column_of
+from tuner.store.columns import LEADING, TRAILING, parameter_of
 
 Codes: TypeAlias = NDArray[np.intp]
 """A number from 0 for each row's value, and -1 where the row has none."""
 
 
-def parameter_columns(rows: pd.DataFrame) -> list[str]:
-    """The columns that show the parameters of these rows' variants, in the frame's order."""
-    examples = rows["config"].iloc[np.flatnonzero(~rows["variant"].duplicated())]
-    columns = {column_of(name) for config in examples for name in json.loads(config)}
-    return [name for name in rows.columns if name in columns]
-
-
-def parameter_codes(rows: pd.DataFrame) -> dict[str, Codes]:
-    """The codes of each parameter, among which the variant counts."""
-    return {name: pd.factorize(rows[name])[0] for name in ["variant", *parameter_columns(rows)]}
+def parameter_columns(frame: pd.DataFrame) -> list[str]:
+    """The columns that show a parameter of some trial, and so none that a user has added."""
+    found = []
+    for name in frame.columns.difference([*LEADING, *TRAILING], sort=False):
+        filled = frame[name].notna().to_numpy()
+        if filled.any() and parameter_of(str(name)) in json.loads(frame["config"].iloc[filled.argmax()]):
+            found.append(name)
+    return found
 
 
 def shares(values: NDArray[np.float64], parameters: Mapping[str, Codes]) -> dict[str, float]:

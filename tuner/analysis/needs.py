@@ -10,8 +10,9 @@ from typing import TypeAlias, TypeVar
 
 import pandas as pd
 
-from tuner.analysis.comparison import UNKNOWN, WORKLOAD
+from tuner.analysis.comparison import UNKNOWN
 from tuner.analysis.duplicates import originals
+from tuner.analysis.groups import WORKLOAD
 from tuner.analysis.ranking import rank
 from tuner.op import Op, Workload
 from tuner.records import Funnel

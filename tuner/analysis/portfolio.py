@@ -10,9 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.analysis.duplicates import originals
-from tuner.analysis.ranking import GROUP, group_ids, rank
+from tuner.analysis.groups import GROUP, group_ids
+from tuner.analysis.ranking import rank
+from tuner.analysis.rows import plain_rows
 from tuner.errors import TunerError
-from tuner.store.columns import config_of
 
 MAX_SIZE = 256
 
@@ -65,11 +66,11 @@ def _portfolio(rows: pd.DataFrame, size: int) -> Portfolio:
     fastest = pd.Series(ratios.to_numpy()[listed], listed).groupby(workloads[listed]).idxmin().to_numpy(np.intp)
     losses = dict(zip(rows["workload"].take(fastest), (ratios.take(fastest) - 1).tolist(), strict=True))
     trials = rows[np.isin(configs, configs[fastest])]
-    members = trials.drop_duplicates(["variant", "config"]).to_dict("records")
+    members = plain_rows(trials.drop_duplicates(["variant", "config"]))
     return Portfolio(
         op=rows["op"].iloc[0],
         gpu=rows["gpu"].iloc[0],
-        members=[{"variant": row["variant"], "config": config_of(row)} for row in members],
+        members=[{"variant": row["variant"], "config": row["config"]} for row in members],
         loss=float(np.expm1(np.log1p(list(losses.values())).mean())),
         losses=losses,
         uncovered=[name for name in rows["workload"].unique() if name not in losses],

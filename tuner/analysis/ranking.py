@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tuner.analysis.groups import GROUP, group_ids
 from tuner.errors import TunerError
-
-GROUP = ["op", "workload", "gpu"]
-"""The trials that compete with each other have these in common."""
 
 # The margin of a tie, as a share of the best time. Steady samples understate how much a time moves from run to run,
 # and one noisy config must not tie with a clearly faster one.
@@ -40,7 +36,7 @@ def rank(frame: pd.DataFrame, top: int | None = None) -> pd.DataFrame:
 def winners(frame: pd.DataFrame) -> pd.DataFrame:
     """The best row of each workload and gpu, with the best baseline's time and the speedup over it."""
     best = rank(frame, top=1)
-    baselines = rank(frame[frame["baseline"].to_numpy(bool)])
+    baselines = rank(frame.take(np.flatnonzero(frame["baseline"])))
     # An imported time is never the yardstick for one of ours, nor the other way round.
     key = [*GROUP, "imported"] if "imported" in frame else GROUP
     fastest = baselines.groupby(key, observed=True, as_index=False).agg(baseline_us=("time_us", "min"))
@@ -74,16 +70,6 @@ def standings(frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.arrays.IntegerA
     places = _places(groups[order])
     ranks = places - _places(groups[order], np.where(first, -np.inf, time_us)[order]) + 1
     return order, pd.arrays.IntegerArray(ranks.astype(np.int64), ~ranked[order])
-
-
-def group_ids(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.intp]:
-    """A number for each row's combination of values, counted from 0 in order of first appearance."""
-    ids = np.zeros(len(frame), np.intp)
-    for name in columns:
-        codes, values = pd.factorize(frame[name])
-        if codes.any():
-            ids = pd.factorize(ids * (len(values) + 1) + codes)[0]
-    return ids
 
 
 def _ties_with_best(

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tuner.cli.options import GpuFilter, Json, OpFilter, WorkloadFilter
+from tuner.cli.output import tell
+from tuner.errors import TunerError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +36,6 @@ def compare(
     With --arch it needs no GPU and times nothing: it compiles the same configs for each arch, and shows which are valid
     and what they need.
     """
-    from tuner.errors import TunerError
     from tuner.space.sweep_file import shipped_files
 
     folders = [Path(each).expanduser() for each in sources]
@@ -51,17 +52,18 @@ def compare(
         return
 
     from tuner.analysis.comparison import compare as compare_gpus
-    from tuner.analysis.comparison import current_trials
+    from tuner.analysis.trials import current_trials
     from tuner.cli.compare_output import show_comparison
     from tuner.cli.selection import load_selected
 
-    frame = current_trials(load_selected(*folders, op=op, gpu=gpu, workload=workload))
+    frame, funnels = load_selected(*folders, op=op, gpu=gpu, workload=workload)
+    frame = current_trials(frame)
     if not arch and not gpu:
-        frame = _beside_shipped(frame, folders)
+        frame = _beside_shipped(frame)
     if arch or (arch := _archs_in_place_of_gpus(frame, sources)):
         from tuner.cli.compare_archs import compare_stored
 
-        compare_stored(frame, folders, arch, trials=trials, as_json=as_json)
+        compare_stored(frame, funnels, folders, arch, trials=trials, as_json=as_json)
     else:
         show_comparison(compare_gpus(frame), details=details, as_json=as_json)
 
@@ -74,27 +76,24 @@ def _gpus(frame: pd.DataFrame) -> list[str]:
     return [name for name in frame["gpu"].unique() if name != "cpu"]
 
 
-def _beside_shipped(frame: pd.DataFrame, folders: list[Path]) -> pd.DataFrame:
+def _beside_shipped(frame: pd.DataFrame) -> pd.DataFrame:
     """The trials of a lone GPU are joined by the other GPUs' that ship with the package, for the same workloads."""
     if len(own := _gpus(frame)) != 1:
         return frame
-    from tuner.analysis.comparison import current_trials
-    from tuner.cli.output import tell
-    from tuner.engine.transfer import shipped_stores
-    from tuner.store import load
+    from tuner.analysis.groups import WORKLOAD
+    from tuner.analysis.trials import current_trials
+    from tuner.store.files import shipped_stores
 
-    others = [store for store in shipped_stores() if _gpus(load(store)) != own]
-    both, keys = load(*folders, *others), ["op", "workload"]
-    both = current_trials(both[both.set_index(keys).index.isin(frame.set_index(keys).index)])
-    if len(_gpus(both)) == 1:
+    shipped = current_trials(*shipped_stores())
+    others = shipped[shipped["gpu"] != own[0]].merge(frame[WORKLOAD].drop_duplicates())
+    if others.empty:
         return frame
     tell("These trials are of one GPU, so they are set beside the results that ship with the package.")
-    return both
+    return current_trials(frame, others)
 
 
 def _archs_in_place_of_gpus(frame: pd.DataFrame, sources: list[str]) -> list[str]:
     """Results of fewer than two GPUs may still have been compiled for several archs."""
-    from tuner.errors import TunerError
     from tuner.space.archs import ARCHS
 
     gpus = _gpus(frame)

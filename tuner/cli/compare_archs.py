@@ -11,16 +11,17 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.analysis import needs
-from tuner.analysis.comparison import WORKLOAD, positions_by
-from tuner.cli.compare_output import show_needs
+from tuner.analysis.groups import WORKLOAD, positions_by
+from tuner.cli.needs_output import show_needs
 from tuner.cli.output import plural, tell
 from tuner.cli.selection import select
 from tuner.cli.source import arch_option, read_source
 from tuner.errors import TunerError
 from tuner.op import Op
 from tuner.ops import OP_NAMES, get_op
+from tuner.records import Funnel
 from tuner.space.archs import Arch
-from tuner.store import load_funnels, to_frame
+from tuner.store import to_frame
 
 
 def compare_file(
@@ -50,14 +51,20 @@ def compare_file(
 
 
 def compare_stored(
-    frame: pd.DataFrame, folders: Sequence[Path], arch_names: Sequence[str], *, trials: int, as_json: bool
+    frame: pd.DataFrame,
+    funnels: Sequence[Funnel],
+    folders: Sequence[Path],
+    arch_names: Sequence[str],
+    *,
+    trials: int,
+    as_json: bool,
 ) -> None:
     """A workload that was swept for every arch is read. Of the others, a built-in op's best configs are compiled."""
     archs = _archs(arch_names)
     names = [arch.name for arch in archs]
     kernels = needs.compiled_rows(frame)
     plans, read = [], set()
-    for (op_name, workload), positions in positions_by(kernels, WORKLOAD):
+    for (op_name, workload), positions in sorted(positions_by(kernels, WORKLOAD).items()):
         rows = kernels.take(positions)
         missing = [name for name in names if not (rows["arch"] == name).any()]
         if missing and (op := _built_in(op_name, rows)):
@@ -75,7 +82,7 @@ def compare_stored(
             f"nothing under {', '.join(map(str, folders))} was compiled for {', '.join(names)}; "
             f"give a sweep file, as in `tuner compare quickstart --arch {' --arch '.join(names)}`"
         )
-    funnels = [each for each in load_funnels(*folders) if (each.op, each.workload) in read]
+    funnels = [each for each in funnels if (each.op, each.workload) in read]
     parts = [_compile(plans, archs, timeout=None)] if plans else []
     if read:
         parts.append(needs.stored_needs(frame[pd.MultiIndex.from_frame(frame[WORKLOAD]).isin(read)], funnels, names))

@@ -44,7 +44,7 @@ def export(
     from tuner.export import export as write
 
     format_name = format_name or _FORMAT_BY_SUFFIX.get(out.suffix.lower(), "json")
-    frame = load_selected(folder, op=op, gpu=gpu, workload=workload, variant=variant)
+    frame, _ = load_selected(folder, op=op, gpu=gpu, workload=workload, variant=variant)
     written = write(frame, format_name, out, top=top, portfolio=portfolio)
     trials = written.trials
     gpus, ranked, imported = list(trials["gpu"].unique()), int(trials["rank"].count()), int(trials["imported"].sum())

@@ -31,11 +31,12 @@ def winners_for(jobs: Sequence[Job], paths: Sequence[Path]) -> list[Only]:
 def winners_of_all(tallies: Sequence[Tally]) -> Only:
     """For each workload of a job, the winners of all its GPU models."""
     from tuner.analysis import rank
-    from tuner.store import config_of, to_frame
+    from tuner.analysis.rows import plain_rows
+    from tuner.store import to_frame
 
     only: dict[str, list[tuple[str, Config]]] = {}
-    for _, row in rank(to_frame([trial for tally in tallies for trial in tally.trials()]), top=1).iterrows():
-        only.setdefault(row["workload"], []).append((row["variant"], config_of(row)))
+    for row in plain_rows(rank(to_frame([trial for tally in tallies for trial in tally.trials()]), top=1)):
+        only.setdefault(row["workload"], []).append((row["variant"], row["config"]))
     return only
 
 

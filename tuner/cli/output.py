@@ -31,8 +31,10 @@ def tell(text: str, *, style: str = "") -> None:
 
 
 def _print(console: Console, text: str, indent: int, style: str) -> None:
-    whole = Text(text, style=style)
-    for line in whole.wrap(console, max(console.width - indent, 20)) if console.is_terminal else [whole]:
+    if not console.is_terminal:
+        print(" " * indent + text.rstrip(), file=console.file, flush=True)
+        return
+    for line in Text(text, style=style).wrap(console, max(console.width - indent, 20)):
         line.rstrip()
         console.print(Text(" " * indent) + line, soft_wrap=True)
 

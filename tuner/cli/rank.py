@@ -16,30 +16,29 @@ def rank(
     as_json: Json = False,
 ) -> None:
     """Show the best configs for each workload and gpu."""
-    from tuner.analysis.ranking import GROUP
+    from tuner.analysis.groups import GROUP, positions_by
+    from tuner.analysis.rows import rows_by
+    from tuner.analysis.trials import status_counts
     from tuner.cli.output import print_json, say, tell
-    from tuner.cli.ranked import Row, no_winner_text, ranked_rows, say_ranked
+    from tuner.cli.ranked import no_winner_text, ranked_rows, say_ranked
     from tuner.cli.selection import load_selected
 
-    frame = load_selected(folder, op=op, gpu=gpu, workload=workload)
+    frame, _ = load_selected(folder, op=op, gpu=gpu, workload=workload)
     rows = ranked_rows(frame, top)
-    by_group: dict[tuple[object, ...], list[Row]] = {}
-    for row in rows:
-        by_group.setdefault(tuple(row[name] for name in GROUP), []).append(row)
-    for number, (group, trials) in enumerate(frame[[*GROUP, "status", "stale"]].groupby(GROUP, sort=False)):
-        title = "{} {} on {}".format(*group)
-        if not as_json:
-            if number:
-                say()
-            say(title, style="bold")
-        if group not in by_group:
-            statuses = trials["status"].mask(trials["stale"], "stale").value_counts()
-            text = no_winner_text({str(status): n for status, n in statuses.items()})
-            if as_json:
-                tell(f"{title}: {text}")
-            else:
-                say(text, indent=2)
-        elif not as_json:
-            say_ranked(by_group[group], indent=2)
+    ranked, groups = rows_by(rows, GROUP), positions_by(frame, GROUP)
+    titles = {key: "{} {} on {}".format(*key) for key in groups}
+    statuses = frame[["status", "stale"]]
+    no_winner = {key: no_winner_text(status_counts(statuses.take(groups[key]))) for key in groups if key not in ranked}
     if as_json:
+        for key, text in no_winner.items():
+            tell(f"{titles[key]}: {text}")
         print_json(rows)
+        return
+    for number, (key, title) in enumerate(titles.items()):
+        if number:
+            say()
+        say(title, style="bold")
+        if key in ranked:
+            say_ranked(ranked[key], indent=2)
+        else:
+            say(no_winner[key], indent=2)

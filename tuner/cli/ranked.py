@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
 
 import pandas as pd
 
 from tuner.analysis import rank, winners
-from tuner.analysis.ranking import GROUP
+from tuner.analysis.groups import GROUP
+from tuner.analysis.rows import Row, plain_rows
 from tuner.cli.output import config_text, plural, say, time_text
-from tuner.store import config_of
-
-Row: TypeAlias = dict[str, Any]
 
 _COLUMNS = (
     *("op", "workload", "variant", "gpu", "arch", "rank", "tied_with", "time_us", "spread_us", "timing", "baseline"),
     *("baseline_us", "speedup", "floor_us", "floor_ratio", "bandwidth_gbs", "reference", "error"),
-    *("smem_bytes", "registers", "spills"),
+    *("smem_bytes", "registers", "spills", "imported", "config"),
 )
 _TIMING_REMARKS = {"eager": "timed by eager launches, which inflate short kernels"}
 _REFERENCE_REMARKS = {
+    "": "not verified: it returns and writes nothing",
     "default": "no reference: checked against the default config",
     "majority": "no reference: checked against the result that most configs gave",
 }
@@ -32,10 +30,7 @@ def ranked_rows(frame: pd.DataFrame, top: int) -> list[Row]:
     ranked["tied_with"] = ranked.groupby([*GROUP, "rank"])["rank"].transform("size") - 1
     best = ranked.groupby(GROUP).head(top).merge(winners(ranked)[[*GROUP, "baseline_us"]], on=GROUP, how="left")
     best["speedup"] = best["baseline_us"] / best["time_us"]
-    return [
-        {name: None if pd.isna(row[name]) else row[name] for name in _COLUMNS} | {"config": config_of(row)}
-        for row in best.to_dict("records")
-    ]
+    return [{name: row[name] for name in _COLUMNS} for row in plain_rows(best)]
 
 
 def say_ranked(rows: Sequence[Row], *, indent: int) -> None:
@@ -56,7 +51,8 @@ def say_ranked(rows: Sequence[Row], *, indent: int) -> None:
     ]
     if yardsticks:
         remarks.append(", ".join(yardsticks) + _where(best))
-    remarks += [_TIMING_REMARKS.get(best["timing"], ""), _REFERENCE_REMARKS.get(best["reference"], "")]
+    if not best["imported"]:
+        remarks += [_TIMING_REMARKS.get(best["timing"], ""), _REFERENCE_REMARKS.get(best["reference"], "")]
     for remark in filter(None, remarks):
         say(remark, indent=indent)
 
@@ -74,6 +70,8 @@ def _headline(row: Row) -> str:
         parts.append(f"{row['speedup']:.2f}x Torch's speed")
     if row["floor_ratio"]:
         parts.append(f"{row['floor_ratio']:.2f}x the floor")
+    if row["imported"] and row["variant"] != "imported":
+        parts.append("imported")
     return "  ".join(parts)
 
 

@@ -22,10 +22,9 @@ def report(
     from tuner.analysis.page import report as write
     from tuner.cli.output import print_json, say
     from tuner.cli.selection import load_selected
-    from tuner.store import load_funnels
 
-    frame = load_selected(*folders, op=op, gpu=gpu, workload=workload)
-    path = write(frame, out, funnels=load_funnels(*folders))
+    frame, funnels = load_selected(*folders, op=op, gpu=gpu, workload=workload)
+    path = write(frame, out, funnels=funnels)
     size = path.stat().st_size
     if as_json:
         print_json({"out": str(out), "size_bytes": size})

@@ -8,15 +8,17 @@ import pandas as pd
 
 from tuner.errors import TunerError
 from tuner.mistakes import unknown
-from tuner.store import load
+from tuner.records import Funnel
+from tuner.store import load_with_funnels
 
 
-def load_selected(*folders: Path, **wanted: list[str] | None) -> pd.DataFrame:
-    frame = load(*folders)
+def load_selected(*folders: Path, **wanted: list[str] | None) -> tuple[pd.DataFrame, list[Funnel]]:
+    """The wanted trials, and all funnels."""
+    frame, funnels = load_with_funnels(*folders)
     if frame.empty:
         named = ", ".join(map(str, folders))
         raise TunerError(f"there are no trials under {named}; run `tuner sweep` with --out {folders[0]} first")
-    return select(frame, **wanted)
+    return select(frame, **wanted), funnels
 
 
 def select(frame: pd.DataFrame, **wanted: list[str] | None) -> pd.DataFrame:

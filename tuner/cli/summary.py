@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tuner.analysis.rows import Row
 from tuner.cli.output import Figure, plural, print_json, say, say_figures
-from tuner.cli.ranked import Row, no_winner_text, ranked_rows, say_ranked
+from tuner.cli.ranked import no_winner_text, ranked_rows, say_ranked
 from tuner.cli.tally import Tally, WorkloadTally
 from tuner.store import to_frame
 
@@ -25,7 +26,7 @@ def show_summary(tallies: Sequence[Tally], *, out: Path, elapsed_s: float, inter
     comparison = _comparison(tallies)
     if as_json:
         whole = {"out": str(out), "elapsed_s": elapsed_s, "interrupted": interrupted}
-        compared = {"comparison": comparison and _as_json(comparison)}
+        compared = {"comparison": comparison and comparison.to_rows()}
         print_json(whole | {"measured": measured, "reused": reused, "jobs": jobs} | compared)
         return
     for job in jobs:
@@ -50,12 +51,6 @@ def _comparison(tallies: Sequence[Tally]) -> Comparison | None:
     from tuner.analysis.comparison import compare
 
     return compare(to_frame(trials))
-
-
-def _as_json(comparison: Comparison) -> dict[str, Any]:
-    from tuner.analysis.comparison import records
-
-    return {name: records(frame) for name, frame in vars(comparison).items()}
 
 
 def _job(tally: Tally) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.records import Event, Funnel, Reused, Skipped, Trial
+from tuner.records import UNJUDGED, Event, Funnel, Reused, Skipped, Trial
 
-_NOT_FAILED = ("ok", "duplicate", "compiled", "abandoned")
+_NOT_FAILED = ("ok", *UNJUDGED)
 
 
 def tally_for(gpu: str, tallies: list[Tally]) -> Tally:

@@ -22,7 +22,7 @@ from tuner.engine.patience import Patience
 from tuner.engine.proposals import Proposals
 from tuner.engine.scheduler import Scheduler
 from tuner.engine.settings import Settings
-from tuner.engine.transfer import nearest_priors, shipped_stores
+from tuner.engine.transfer import nearest_priors
 from tuner.errors import TunerError
 from tuner.measure import torch_state
 from tuner.measure.crew import Crew, Shift
@@ -36,7 +36,7 @@ from tuner.search.priors import Prior
 from tuner.space import Config, Space
 from tuner.space.archs import DEFAULT_ARCH, get_arch
 from tuner.store import Store
-from tuner.store.files import StrPath
+from tuner.store.files import StrPath, shipped_stores
 from tuner.store.writer import trials_in
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from itertools import islice, takewhile
-from pathlib import Path
 
 from tuner.measure.lab import GAVE_UP
 from tuner.nearness import OTHER_GPU, Distance
@@ -18,13 +17,6 @@ _MOST_PRIORS = 3
 _FEWEST_TIMES = 4
 """A table with fewer times says too little about which configs are fast."""
 _NO_VERDICT = ("duplicate", "compiled", "out_of_memory", "abandoned")
-
-
-def shipped_stores() -> list[Path]:
-    """The results that come with the package: inside it in a wheel, beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    folder = package / "results" if (package / "results").is_dir() else package.parent / "results"
-    return [store for name in ("h100", "h200") if (store := folder / name).is_dir()]
 
 
 def nearest_priors(

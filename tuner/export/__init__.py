@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,17 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.analysis import rank
-from tuner.analysis.comparison import Results, all_trials
+from tuner.analysis.groups import GROUP
 from tuner.analysis.portfolio import Portfolio, portfolios
-from tuner.analysis.ranking import GROUP, standings
+from tuner.analysis.ranking import standings
+from tuner.analysis.trials import Results, all_trials, status_counts
 from tuner.errors import TunerError
 from tuner.export import ck, csv, files, history, json, kernel_tuner, python, serving, t4
 from tuner.store.files import StrPath
 
 __all__ = ["FORMATS", "Exported", "export"]
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ def export(
     if format not in FORMATS:
         raise TunerError(f"There is no export format {format!r}. Choose from: {', '.join(FORMATS)}.")
     kind, frame = FORMATS[format], all_trials(results)
-    if rank(frame, 1).empty:
+    if standings(frame)[1].isna().all():
         raise TunerError(f"There is no winner to export: {_describe(frame)}. Run a sweep that times a correct config.")
     rows = kind.usable(frame)
     lists = [] if portfolio is None else portfolios(rows, portfolio)
@@ -94,6 +98,7 @@ def export(
         parts = _parts(rows, out, format)
     texts = {path: kind.render(part) for path, part in parts.items()}
     files.write(texts)
+    _warn_of_unverified(rows)
     return Exported(list(texts), rows, lists)
 
 
@@ -128,5 +133,11 @@ def _parts(rows: pd.DataFrame, out: Path, format: str) -> dict[Path, pd.DataFram
 def _describe(frame: pd.DataFrame) -> str:
     if frame.empty:
         return "there are no trials"
-    counts = frame["status"].astype(str).mask(frame["stale"], "stale").value_counts()
-    return "no trial is both ok and current (" + ", ".join(f"{n} {status}" for status, n in counts.items()) + ")"
+    counts = ", ".join(f"{number} {status}" for status, number in status_counts(frame).items())
+    return f"no trial is both ok and current ({counts})"
+
+
+def _warn_of_unverified(rows: pd.DataFrame) -> None:
+    unverified = rows["rank"].notna() & (rows["reference"] == "") & ~rows["imported"]
+    for op in rows["op"][unverified].unique():
+        _log.warning("%s returns and writes nothing, so its exported configs are timed but not verified.", op)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from tuner.store import config_of
+from tuner.analysis.rows import plain_rows
 
 NEEDS = "a tile of a channels-last pooling workload"
 
@@ -50,9 +50,9 @@ def _obstacle(options: Mapping[str, Any]) -> str | None:
 
 
 def render(winners: pd.DataFrame) -> str:
-    rows = winners.to_dict("records")
+    rows = plain_rows(winners)
     first, options = rows[0], json.loads(rows[0]["options"])
-    tiles = [config_of(row) for row in rows]
+    tiles = [row["config"] for row in rows]
     if first["arch"].startswith("sm"):
         _log.warning("Tiles that were tuned on 32 lanes may fail CK's rules on 64. `tuner space FILE` says if they do.")
     traits = {

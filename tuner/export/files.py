@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -28,11 +29,14 @@ def write(texts: Mapping[Path, str]) -> None:
         for out, text in texts.items():
             drafts.enter_context(writing_to(out))
             if out.exists() and not out.is_file():
-                raise TunerError(f"Cannot export to {out}: it is a folder or a device. Name a file.")
+                raise TunerError(f"Cannot write {out}: it is a folder or a device. Name a file.")
             # A link stays a link, and what it points to is replaced.
             target = out.resolve()
             target.parent.mkdir(parents=True, exist_ok=True)
-            drafts.enter_context(replacing(target)).write_text(text, encoding="utf-8", newline="")
+            draft = drafts.enter_context(replacing(target))
+            draft.write_text(text, encoding="utf-8", newline="")
+            if target.exists():
+                shutil.copymode(target, draft)
 
 
 @contextmanager
@@ -42,5 +46,5 @@ def writing_to(out: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise TunerError(
-            f"Cannot export to {out}: {error.strerror}. Name a file in a folder that can be written and has free space."
+            f"Cannot write {out}: {error.strerror}. Name a file in a folder that can be written and has free space."
         ) from error

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tuner.analysis.ranking import GROUP
+from tuner.analysis.groups import GROUP
 from tuner.errors import TunerError
+from tuner.records import UNJUDGED
 from tuner.store.columns import LEADING, TRAILING, from_text, parameter_of
 
-_UNJUDGED = ("duplicate", "abandoned", "compiled")
 
-
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     config: dict[str, Any]
     """With the variant as one more parameter, where there are several."""
     status: str
@@ -31,7 +29,7 @@ class Point:
 
 def usable(frame: pd.DataFrame) -> pd.DataFrame:
     """The trials that were timed or that failed. A point has one outcome, and ours goes before an imported one."""
-    judged = frame[~frame["status"].isin(_UNJUDGED) & ~frame["stale"]].reset_index(drop=True)
+    judged = frame[~frame["status"].isin(UNJUDGED) & ~frame["stale"]].reset_index(drop=True)
     if judged["imported"].nunique() > 1:
         judged = judged.sort_values("imported", kind="stable").drop_duplicates([*GROUP, "variant", "config"])
     return judged.sort_index()
@@ -47,16 +45,18 @@ def origin(trials: pd.DataFrame) -> dict[str, Any]:
 def points(trials: pd.DataFrame, reserved: Collection[str] = ()) -> list[Point]:
     """One workload's trials, in the order in which they ended. No parameter may have a `reserved` name."""
     several = trials["variant"].nunique() > 1
+    taken = {*reserved, "variant"} if several else set(reserved)
     order = [parameter_of(name) for name in trials.columns if name not in (*LEADING, *TRAILING)]
     columns = ["variant", "config", "status", "reason", "time_us", "compile_s", "recorded_at"]
-    rows = trials[columns].fillna({"compile_s": 0.0}).sort_values("recorded_at", kind="stable")
+    by_time = trials["recorded_at"].to_numpy().argsort(kind="stable")
+    cells = (trials[name].array.take(by_time).tolist() for name in columns)
     found = []
-    for variant, text, status, reason, time_us, compile_s, recorded_at in rows.itertuples(index=False):
+    for variant, text, status, reason, time_us, compile_s, recorded_at in zip(*cells, strict=True):
         config = from_text(text, order)
-        if taken := [name for name in config if name in reserved or (several and name == "variant")]:
+        if not taken.isdisjoint(config):
             raise TunerError(
-                f"The parameter {taken[0]!r} of {variant!r} has a name that this format needs for itself. "
-                "Rename the parameter, or export as csv."
+                f"The parameter {min(taken.intersection(config))!r} of {variant!r} has a name that this format needs "
+                "for itself. Rename the parameter, or export as csv."
             )
         found.append(
             Point(
@@ -64,11 +64,22 @@ def points(trials: pd.DataFrame, reserved: Collection[str] = ()) -> list[Point]:
                 status=status,
                 reason=reason,
                 time_us=time_us if status == "ok" else None,
-                compile_ms=compile_s * 1e3,
+                compile_ms=compile_s * 1e3 if math.isfinite(compile_s) else 0.0,
                 recorded_at=datetime.fromtimestamp(recorded_at, UTC),
             )
         )
     return found
+
+
+def json_text(head: Mapping[str, Any], key: str, entries: list[Any] | dict[str, Any]) -> str:
+    """An object of `head` and then `key`, whose entries have a line each. Indenting them takes five times as long."""
+    if isinstance(entries, list):
+        (start, end), lines = "[]", [json.dumps(each) for each in entries]
+    else:
+        (start, end), lines = "{}", [f"{json.dumps(name)}: {json.dumps(each)}" for name, each in entries.items()]
+    members = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in head.items()]
+    members.append(f"{json.dumps(key)}: {start}\n" + ",\n".join(lines) + f"\n{end}")
+    return "{\n" + ",\n".join(members) + "\n}"
 
 
 def values_of(configs: Collection[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Mapping
-from typing import Any
 
 import pandas as pd
 
-from tuner.store import config_of
+from tuner.analysis.rows import Row, plain_rows
 from tuner.winners import Winner, dumps
 
 
@@ -17,10 +15,9 @@ def render(winners: pd.DataFrame) -> str:
 
 
 def from_frame(winners: pd.DataFrame) -> list[Winner]:
-    return [_winner(row) for row in winners.to_dict("records")]
+    return [_winner(row) for row in plain_rows(winners)]
 
 
-def _winner(row: Mapping[Hashable, Any]) -> Winner:
-    fields: dict[str, Any] = {name: row[name] for name in Winner.__struct_fields__ if not pd.isna(row.get(name))}
-    fields.update(options=json.loads(row["options"]), config=config_of(row))
-    return Winner(**fields)
+def _winner(row: Row) -> Winner:
+    fields = {name: row[name] for name in Winner.__struct_fields__ if row.get(name) is not None}
+    return Winner(**fields | {"options": json.loads(row["options"])})

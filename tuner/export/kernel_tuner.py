@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import pandas as pd
@@ -36,7 +35,7 @@ def render(trials: pd.DataFrame) -> str:
         if key in cache:
             raise TunerError(f"Kernel Tuner cannot tell apart two configs that both read {key!r}. Export as t4 or csv.")
         cache[key] = config | _outcome(point)
-    document = {
+    head = {
         "device_name": origin["gpu"],
         "kernel_name": origin["op"],
         "problem_size": _problem_size(origin),
@@ -44,9 +43,9 @@ def render(trials: pd.DataFrame) -> str:
         "tune_params": history.values_of(configs),
         "objective": "time",
         "tile_tuner": origin | {"absent": absent},
-        "cache": cache,  # It must come last: Kernel Tuner appends to the file's text.
     }
-    return json.dumps(document, indent=2)
+    # Kernel Tuner appends to the file's text, so the cache must come last, with no newline after the closing braces.
+    return history.json_text(head, "cache", cache)
 
 
 def _problem_size(origin: dict[str, Any]) -> list[int]:

@@ -12,7 +12,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.analysis.ranking import GROUP
+from tuner.analysis.groups import GROUP
 from tuner.export import history
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from tuner.analysis import rank
-from tuner.analysis.ranking import GROUP
-from tuner.store import config_of
+from tuner.analysis.groups import GROUP
+from tuner.analysis.rows import plain_rows, rows_by
 
 NEEDS = "a config with parameters"
 
@@ -62,11 +62,10 @@ def usable(frame: pd.DataFrame) -> pd.DataFrame:
 
 def render(winners: pd.DataFrame) -> str:
     lines = []
-    for key, rows in winners.groupby(GROUP, sort=False):
-        lines.append(f"    {tuple(map(str, key))!r}: [\n")
+    for key, rows in rows_by(plain_rows(winners), GROUP).items():
+        lines.append(f"    {key!r}: [\n")
         lines += [
-            f"        Winner({row['variant']!r}, {row['time_us']!r}, {_config(config_of(row))}),\n"
-            for row in rows.to_dict("records")
+            f"        Winner({row['variant']!r}, {row['time_us']!r}, {_config(row['config'])}),\n" for row in rows
         ]
         lines.append("    ],\n")
     return _HEAD + "".join(lines) + _TAIL

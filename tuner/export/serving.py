@@ -5,14 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
+from tuner.analysis.rows import Row, plain_rows
 from tuner.errors import TunerError
-from tuner.store import config_of
 
 _KEYS = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M", "num_warps", "num_stages")
 
@@ -35,7 +33,7 @@ class Package:
 
     def files(self, winners: pd.DataFrame) -> dict[str, pd.DataFrame]:
         places: dict[str, dict[int, int]] = defaultdict(dict)
-        rows = winners.to_dict("records")
+        rows = plain_rows(winners)
         for place, row in enumerate(rows):
             name, m = self._file_name(row), json.loads(row["options"])["m"]
             other = rows[places[name].setdefault(m, place)]
@@ -47,7 +45,7 @@ class Package:
         # Of two batch sizes that are equally near, their readers take the first in the file.
         return {name: winners.take([by_m[m] for m in sorted(by_m)]) for name, by_m in places.items()}
 
-    def _file_name(self, row: Mapping[Hashable, Any]) -> str:
+    def _file_name(self, row: Row) -> str:
         options, is_moe = json.loads(row["options"]), row["variant"].endswith("_moe")
         device = re.sub(r"[\s/]+", "_", row["gpu"])
         if is_moe and self.name == "vllm" and "H200" in device.split("_"):
@@ -64,5 +62,5 @@ VLLM, SGLANG = Package("vllm", ","), Package("sglang", ", ")
 
 def render(winners: pd.DataFrame) -> str:
     """Every key of a config becomes a keyword of the launch, so there is no room for anything else."""
-    configs = {str(json.loads(row["options"])["m"]): config_of(row) for row in winners.to_dict("records")}
+    configs = {str(json.loads(row["options"])["m"]): row["config"] for row in plain_rows(winners)}
     return json.dumps({m: {key: config[key] for key in _KEYS} for m, config in configs.items()}, indent=4) + "\n"

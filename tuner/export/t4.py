@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import pandas as pd
@@ -19,13 +18,8 @@ _INVALIDITY = {
 
 
 def render(trials: pd.DataFrame) -> str:
-    document = {
-        "schema_version": "1.0.0",
-        "metadata": {"timeunit": "milliseconds"},
-        "tile_tuner": history.origin(trials),
-        "results": [_result(point) for point in history.points(trials)],
-    }
-    return json.dumps(document, indent=1) + "\n"
+    head = {"schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds"}, "tile_tuner": history.origin(trials)}
+    return history.json_text(head, "results", [_result(point) for point in history.points(trials)]) + "\n"
 
 
 def _result(point: history.Point) -> dict[str, Any]:

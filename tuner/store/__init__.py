@@ -16,7 +16,7 @@ from tuner.store.writer import Store
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Store", "config_of", "load", "load_funnels", "to_frame"]
+__all__ = ["Store", "config_of", "load", "load_funnels", "load_with_funnels", "to_frame"]
 
 
 def load(path: StrPath, *more: StrPath) -> pd.DataFrame:
@@ -28,9 +28,16 @@ def load(path: StrPath, *more: StrPath) -> pd.DataFrame:
 
 def load_funnels(path: StrPath, *more: StrPath) -> list[Funnel]:
     """The current funnel of each variant, workload and gpu under the folders."""
-    from tuner.store import current, reader
+    return load_with_funnels(path, *more)[1]
 
-    return current.current_funnels(*reader.read_under([path, *more]))
+
+def load_with_funnels(path: StrPath, *more: StrPath) -> tuple[pd.DataFrame, list[Funnel]]:
+    """What `load` and `load_funnels` give, from one reading of the files."""
+    from tuner.store import current, frames, reader
+
+    table, funnels = reader.read_under([path, *more])
+    frame = frames.build(table, funnels)
+    return frame, current.current_funnels(frame, funnels)
 
 
 def to_frame(trials: Sequence[Trial], funnels: Sequence[Funnel] = ()) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,11 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tuner.analysis.ranking import GROUP, group_ids
+from tuner.analysis.groups import GROUP, Indices, group_ids
 from tuner.records import Funnel
 from tuner.store import tables
-
-Indices: TypeAlias = NDArray[np.intp]
 
 _VARIANT = [*GROUP, "variant"]
 _SETTING = [*_VARIANT, "arch", "context", "options"]
@@ -55,6 +52,7 @@ def without_repeats(table: pa.Table, funnels: Sequence[Funnel]) -> tuple[pa.Tabl
     if len({funnel.arch for funnel in funnels if funnel.gpu == "cpu"}) > 1:
         # Sweeps with no GPU time the same Torch call once for each arch that they compile for. All of those contexts
         # are current, but they are one measurement.
+        # A stale row gets a mark of its own, so that only current rows replace each other.
         marks = pa.array(np.where(stale, np.arange(len(stale)), -1))
         table = _latest_by(table.append_column("mark", marks), [*_VARIANT, "arch", "imported", "mark"])
         table, stale = table.drop_columns("mark"), table["mark"].to_numpy() >= 0
@@ -87,11 +85,10 @@ def _superseded(table: pa.Table, funnels: Sequence[Funnel]) -> NDArray[np.bool_]
     return ~np.isin(ids, confirmed.index[confirmed["options"] == options])
 
 
-def current_funnels(table: pa.Table, funnels: Sequence[Funnel]) -> list[Funnel]:
-    """The latest funnels, less those whose trials are all stale."""
+def current_funnels(frame: pd.DataFrame, funnels: Sequence[Funnel]) -> list[Funnel]:
+    """The latest funnels, less those whose trials in the frame are all stale."""
     key = [*_VARIANT, "context"]
-    rows = table.select(key).to_pandas().assign(stale=stale_rows(table, funnels))
-    all_stale = rows.groupby(key, observed=True)["stale"].all().to_dict()
+    all_stale = frame.groupby(key, observed=True)["stale"].all().to_dict() if frame["stale"].any() else {}
     return [each for each in _latest_funnels(funnels) if not all_stale.get(tuple(getattr(each, name) for name in key))]
 
 
@@ -157,6 +154,7 @@ def _confirmed(settings: pd.DataFrame, funnels: Sequence[Funnel]) -> pd.DataFram
     for each in funnels:
         named.setdefault((each.op, each.workload, each.gpu, each.variant), {})[each.context] = each.recorded_at
     rows = list(settings[[*_VARIANT, "arch", "context", "recorded_at"]].itertuples(index=False, name=None))
+    # With no funnel, the context of the latest trial is current.
     tried = {
         (op, workload, gpu, variant, _target(gpu, arch)): {context: at}
         for op, workload, gpu, variant, arch, context, at in rows

@@ -44,6 +44,13 @@ def find(folders: Iterable[Path], suffix: str, *, recursive: bool) -> list[Path]
     return sorted(found, key=lambda path: (path.name, path))
 
 
+def shipped_stores() -> list[Path]:
+    """The results that come with the package: inside it in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    folder = package / "results" if (package / "results").is_dir() else package.parent / "results"
+    return [store for name in ("h100", "h200") if (store := folder / name).is_dir()]
+
+
 def check_version(path: Path, version: int) -> None:
     if version > VERSION:
         raise TunerError(

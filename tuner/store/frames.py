@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tuner.analysis.ranking import GROUP, group_ids, standings
+from tuner.analysis.groups import GROUP, group_ids
+from tuner.analysis.ranking import standings
 from tuner.records import Funnel
 from tuner.store import current, tables
 from tuner.store.columns import LEADING, TRAILING, column_of

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tuner.errors import TunerError
-from tuner.records import Funnel, Trial
+from tuner.records import Funnel
 from tuner.store import files, tables
 from tuner.store.columns import LEADING, TRAILING, column_of, plain
 
 _KEY = files.FORMAT.encode()
 _LABELS = [field.name for field in tables.SCHEMA if field.type == tables.LABEL]
-_BLANK = tables.from_trials([Trial(op="", workload="", variant="", gpu="", arch="", config={}, status="ok")])
+_FIELDS = set(tables.SCHEMA.names)
 _REQUIRED = {*LEADING, "config", "status"}
 
 
@@ -70,16 +70,14 @@ def _read(path: Path) -> tuple[pa.Table, list[Funnel]]:
     header = json.loads(footer.metadata[_KEY])
     files.check_version(path, header["version"])
     metadata = msgspec.convert(header, _Metadata)
-    present = set(footer.schema.names) - set(metadata.parameters.values())
-    labels = [name for name in _LABELS if name in present]
-    with pq.ParquetFile(path, metadata=footer, read_dictionary=labels, page_checksum_verification=True) as file:
-        stored = file.read()
-    columns = {
-        name: stored[name] if name in present | _REQUIRED else _BLANK[name].take(pa.repeat(0, len(stored)))
-        for name in tables.SCHEMA.names
-    }
-    table = pa.table(columns).cast(tables.SCHEMA)
+    in_file = set(footer.schema.names) - set(metadata.parameters.values())
+    labels = [name for name in _LABELS if name in in_file]
+    with pq.ParquetFile(
+        path, metadata=footer, read_dictionary=labels, pre_buffer=False, page_checksum_verification=True
+    ) as file:
+        stored = file.read(use_threads=False)  # Files are read side by side instead.
+    columns = {name: stored[name] for name in (in_file & _FIELDS) | _REQUIRED}
     for name, column in metadata.parameters.items():
-        values = stored[column].cast(tables.MIXED) if name in metadata.mixed else stored[column]
-        table = table.append_column(tables.PARAMETER + name, values)
-    return table, metadata.funnels
+        values = stored[column]
+        columns[tables.PARAMETER + name] = values.cast(tables.MIXED) if name in metadata.mixed else values
+    return tables.from_columns(columns), metadata.funnels

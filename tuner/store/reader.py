@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pyarrow as pa
 from tuner.errors import TunerError
 from tuner.records import Funnel
 from tuner.store import files, journal, parquet, tables
+
+_MOST_THREADS = 8
 
 
 def read_under(paths: Sequence[files.StrPath]) -> tuple[pa.Table, list[Funnel]]:
@@ -31,8 +34,8 @@ def read(folders: list[Path], *, recursive: bool = False, journals: bool = True)
     for path in journal.find(folders, recursive=recursive) if journals else []:
         contents = journal.read(path)
         parts[path] = tables.from_trials(contents.trials), contents.funnels
-    for path in files.find(folders, files.SEALED, recursive=recursive):
-        if part := parquet.read(path):
-            parts[path] = part
+    sealed = files.find(folders, files.SEALED, recursive=recursive)
+    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as threads:
+        parts |= {path: part for path, part in zip(sealed, threads.map(parquet.read, sealed), strict=True) if part}
     ordered = [parts[path] for path in sorted(parts, key=lambda path: path.name)]
     return tables.concatenate([table for table, _ in ordered]), [each for _, funnels in ordered for each in funnels]

@@ -7,8 +7,9 @@ a million configs.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +23,8 @@ MIXED = pa.large_string()
 """The type of a parameter whose values have no type in common. Each value is JSON text."""
 LABEL = pa.dictionary(pa.int32(), pa.string())
 """The type of text that many trials share."""
+
+BLANK = Trial(op="", workload="", variant="", gpu="", arch="", config={}, status="ok")
 
 _TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
 _UNSHARED = ("config", "launches")
@@ -40,54 +43,67 @@ def parameters(table: pa.Table) -> list[str]:
 
 def from_trials(trials: Sequence[Trial]) -> pa.Table:
     cells = {name: [getattr(trial, name) for trial in trials] for name in SCHEMA.names}
-    configs = cells["config"]
-    cells["config"] = [to_text(config) for config in configs]
     shared = {id(options): options for options in cells["options"]}
     texts = {key: to_text(options) for key, options in shared.items()}
     cells["options"] = [texts[id(options)] for options in cells["options"]]
     # A compiler's output need not be valid Unicode.
     cells["reason"] = [reason.encode(errors="replace") for reason in cells["reason"]]
-    table = pa.table(cells, schema=SCHEMA)
-    for name in dict.fromkeys(name for config in configs for name in config):
-        table = table.append_column(PARAMETER + name, parameter_column([config.get(name) for config in configs]))
-    return table
+    return from_columns(cells | config_columns(cells["config"]))
+
+
+def from_columns(columns: Mapping[str, Any], blank: Trial = BLANK) -> pa.Table:
+    """A table from arrays or lists, by their names in it. A field that has none gets its value from `blank`."""
+    if missing := [name for name in SCHEMA.names if name not in columns]:
+        defaults = from_trials([blank]).select(missing).take(pa.repeat(0, len(columns["config"])))
+        columns = {**columns, **{name: defaults[name] for name in missing}}
+    shown = [pa.field(name, values.type) for name, values in columns.items() if name.startswith(PARAMETER)]
+    schema = pa.schema([*SCHEMA, *shown])
+    return pa.table([columns[name] for name in schema.names], schema=schema)
+
+
+def config_columns(configs: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
+    """The `config` column, and one for each parameter."""
+    names = dict.fromkeys(chain.from_iterable(configs))
+    shown = {PARAMETER + name: parameter_column([config.get(name) for config in configs]) for name in names}
+    return {"config": pa.array(map(to_text, configs), pa.large_string()), **shown}
 
 
 def to_trials(table: pa.Table) -> list[Trial]:
     order = parameters(table)
-    return [
-        Trial(**row | {"config": from_text(row["config"], order), "options": json.loads(row["options"])})
-        for row in table.select(SCHEMA.names).to_pylist()
-    ]
+    cells = {name: _cells(table[name]) for name in SCHEMA.names}
+    cells["config"] = [from_text(text, order) for text in cells["config"]]
+    options = {text: json.loads(text) for text in set(cells["options"])}
+    cells["options"] = [options[text] for text in cells["options"]]
+    return [Trial(**dict(zip(cells, row, strict=True))) for row in zip(*cells.values(), strict=True)]
 
 
-def repeated(trial: Trial, count: int) -> pa.Table:
-    """A table with the same fields in every row, and no parameters."""
-    return from_trials([trial]).select(SCHEMA.names).take(pa.repeat(0, count))
+def _cells(column: pa.ChunkedArray) -> list[Any]:
+    """The column's values. Rows with the same label share one string."""
+    cells: list[Any] = column.to_numpy().tolist() if column.type == LABEL else column.to_pylist()
+    return cells
 
 
 def concatenate(tables: Sequence[pa.Table]) -> pa.Table:
     """One table, in which a parameter has one type and is null for the trials that lack it."""
+    if not tables:
+        return SCHEMA.empty_table()
     found: dict[str, set[pa.DataType]] = {}
     for table in tables:
         for name in parameters(table):
             found.setdefault(PARAMETER + name, set()).add(table[PARAMETER + name].type)
-    types = {name: _common_type(each) for name, each in found.items()}
-    parts = [
-        pa.table(
-            {name: table[name] for name in SCHEMA.names}
-            | {name: _converted(table, name, wanted) for name, wanted in types.items()}
-        )
-        for table in tables
-    ]
-    return pa.concat_tables(parts) if parts else SCHEMA.empty_table()
+    for name, types in found.items():
+        if len(types) > 1:
+            tables = [_converted(table, name, _common_type(types)) for table in tables]
+    # Every later step would pay for each file's chunk, and for merging the labels of all.
+    return pa.concat_tables(tables, promote_options="default").combine_chunks()
 
 
 def parameter_column(values: list[Any]) -> pa.Array:
     kinds = set(map(type, values))
     if any(kind.__module__ == "numpy" for kind in kinds):
         values = [plain(value) if hasattr(value, "dtype") else value for value in values]
-    wanted = _common_type(_type_of(value) for _, value in {(type(value), value) for value in values})
+    # 1, 1.0 and True are equal, so their types keep them apart.
+    wanted = _common_type(_type_of(value) for _, value in set(zip(map(type, values), values, strict=True)))
     if wanted == MIXED:
         return _as_text(values)
     if wanted == pa.float64():
@@ -108,14 +124,13 @@ def _common_type(types: Iterable[pa.DataType]) -> pa.DataType:
     return distinct.pop() if len(distinct) == 1 else MIXED
 
 
-def _converted(table: pa.Table, name: str, wanted: pa.DataType) -> pa.Array | pa.ChunkedArray:
-    if name not in table.column_names:
-        return pa.nulls(len(table), wanted)
-    column = table[name]
-    if wanted == MIXED and column.type != MIXED:
-        encoded = column.combine_chunks().dictionary_encode()
-        return _as_text(encoded.dictionary.to_pylist()).take(encoded.indices)
-    return column.cast(wanted, safe=False)
+def _converted(table: pa.Table, name: str, wanted: pa.DataType) -> pa.Table:
+    if (index := table.schema.get_field_index(name)) < 0 or (column := table[name]).type == wanted:
+        return table
+    if wanted != MIXED:
+        return table.set_column(index, name, column.cast(wanted, safe=False))
+    encoded = column.combine_chunks().dictionary_encode()
+    return table.set_column(index, name, _as_text(encoded.dictionary.to_pylist()).take(encoded.indices))
 
 
 def _as_text(values: list[Any]) -> pa.Array:

@@ -11,12 +11,12 @@ import msgspec
 import pandas as pd
 from plotly.offline import get_plotlyjs
 
-from tuner.analysis.comparison import Results, current_trials
 from tuner.analysis.page.contents import gather
+from tuner.analysis.trials import Results, current_trials
 from tuner.errors import TunerError
 from tuner.export.files import write
 from tuner.records import Funnel
-from tuner.store import load_funnels
+from tuner.store import load_with_funnels
 from tuner.store.files import StrPath
 
 __all__ = ["report"]
@@ -27,16 +27,16 @@ def report(results: Results, out: StrPath = "report.html", *, funnels: Sequence[
 
     A frame does not know how many configs the rules rejected. `funnels` adds that; see `tuner.store.load_funnels`.
     """
+    if funnels is None and not isinstance(results, pd.DataFrame):
+        results, funnels = load_with_funnels(results)
     frame = current_trials(results)
     if frame.empty:
         raise TunerError("There are no current trials to report on. Run a sweep first.")
-    if funnels is None:
-        funnels = [] if isinstance(results, pd.DataFrame) else load_funnels(results)
     here = files(__name__)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.policies |= {"json.dumps_function": _strict_json, "json.dumps_kwargs": {}}
     page = environment.from_string((here / "page.html").read_text("utf-8")).render(
-        data=gather(frame, funnels),
+        data=gather(frame, funnels or []),
         style=(here / "page.css").read_text("utf-8"),
         scripts=[get_plotlyjs(), *((here / name).read_text("utf-8") for name in ("charts.js", "page.js"))],
     )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, groupby
 from typing import Any
 
 import msgspec
@@ -12,9 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tuner.analysis.comparison import WORKLOAD, Grid, Row, compare, positions_by, records
-from tuner.analysis.importance import parameter_codes, parameter_columns, shares
-from tuner.analysis.ranking import GROUP, standings, winners
+from tuner.analysis.comparison import Grid, compare
+from tuner.analysis.groups import GROUP, WORKLOAD, Indices, positions_by
+from tuner.analysis.importance import Codes, parameter_columns, shares
+from tuner.analysis.ranking import standings, winners
+from tuner.analysis.rows import Row, plain_rows, rows_by
 from tuner.records import Funnel
 
 MOST_GROUPS = 400
@@ -32,108 +35,143 @@ _WINNER = [*GROUP, "variant", "config", "baseline", "time_us", "baseline_us", "s
 _REPORTED = ["smem_bytes", "registers", "spills", "reason"]
 
 
+class _Trials:
+    """A frame's columns as arrays, from which a group's rows are picked by position."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        order, ranks = standings(frame)
+        self.place = np.argsort(order)
+        """Where each row stands in ranked order."""
+        self.rank = ranks.to_numpy(int, na_value=0)[self.place]
+        """0 for a row that has none."""
+        self.time_us, self.spread_us, self.elapsed_s = (
+            frame[name].to_numpy(float, na_value=np.nan) for name in ("time_us", "spread_us", "elapsed_s")
+        )
+        self.baseline, self.imported = (frame[name].to_numpy(bool) for name in ("baseline", "imported"))
+        self.parameters = parameter_columns(frame)
+        self.codes: dict[str, Codes] = {}
+        self.values: dict[str, NDArray[np.object_]] = {}
+        """By code. The last, which the code -1 picks, is None."""
+        for name in ("status", "variant", "arch", *self.parameters, *_REPORTED):
+            self.codes[name], values = pd.factorize(frame[name])
+            self.values[name] = np.array([*values.tolist(), None], object)
+
+    def cells(self, name: str, rows: Indices) -> list[Any]:
+        return list(self.values[name][self.codes[name][rows]])
+
+    def varies(self, name: str, rows: Indices) -> bool:
+        codes = self.codes[name][rows]
+        return len(pd.unique(codes[codes >= 0])) > 1
+
+
 def gather(frame: pd.DataFrame, funnels: Sequence[Funnel]) -> Row:
     groups = positions_by(frame, GROUP)
-    total = {"trials": len(frame), "groups": len(groups), "workloads": len({key[:2] for key, _ in groups})}
-    if len(groups) > MOST_GROUPS:
-        frame = frame.take(np.concatenate([positions for _, positions in groups[:MOST_GROUPS]]))
-    budget_bytes = _BUDGET_BYTES // min(len(groups), MOST_GROUPS)
-    comparison = {name: records(part) for name, part in vars(compare(frame)).items() if name != "best"}
+    keys = sorted(groups)
+    total = {"trials": len(frame), "groups": len(keys), "workloads": len({key[:2] for key in keys})}
+    shown = keys[:MOST_GROUPS]
+    if shown != keys:
+        frame = frame.take(np.concatenate([groups[key] for key in shown]))
+        groups = positions_by(frame, GROUP)
+    budget_bytes = _BUDGET_BYTES // len(shown)
+    trials, outcomes = _Trials(frame), frame[list(Grid.COLUMNS)]
+    comparison = {name: rows_by(rows, WORKLOAD) for name, rows in compare(frame).to_rows().items() if name != "best"}
     funnels_of: dict[tuple[str, ...], list[Funnel]] = {}
     for each in funnels:
         funnels_of.setdefault((each.op, each.workload, each.gpu), []).append(each)
 
     workloads = []
-    for key, positions in positions_by(frame, WORKLOAD):
-        rows = frame.take(positions)
-        compared = {
-            name: [row for row in part if (row["op"], row["workload"]) == key] for name, part in comparison.items()
-        }
+    for (op, workload), of_workload in groupby(shown, lambda key: key[:2]):
+        compared = {name: part.get((op, workload), []) for name, part in comparison.items()}
         gpus = [
-            {"gpu": gpu} | _group(rows.take(part), funnels_of.get((*key, gpu), []), budget_bytes)
-            for (gpu,), part in positions_by(rows, ["gpu"])
+            {"gpu": key[2]} | _group(trials, groups[key], funnels_of.get(key, []), budget_bytes)
+            for key in sorted(of_workload, key=lambda key: key[2] == "cpu")
         ]
-        gpus.sort(key=lambda group: group["gpu"] == "cpu")
-        cloud = _times_side_by_side(rows, {row["run_on"] for row in compared["losses"]}, _points(budget_bytes))
-        workloads.append({"op": key[0], "workload": key[1], "gpus": gpus, "cloud": cloud} | compared)
+        cloud = None
+        if compared_gpus := {row["run_on"] for row in compared["losses"]}:
+            rows = np.sort(np.concatenate([groups[op, workload, gpu] for gpu in compared_gpus]))
+            cloud = _times_side_by_side(outcomes.take(rows[~trials.baseline[rows]]), _points(budget_bytes))
+        workloads.append({"op": op, "workload": workload, "gpus": gpus, "cloud": cloud} | compared)
     return {
         "total": total,
-        "shown_groups": min(len(groups), MOST_GROUPS),
-        "gpus": sorted({key[2] for key, _ in groups} - {"cpu"}),
-        "winners": records(winners(frame).sort_values(GROUP)[_WINNER]),
+        "shown_groups": len(shown),
+        "gpus": sorted({key[2] for key in keys} - {"cpu"}),
+        "winners": plain_rows(winners(frame).sort_values(GROUP)[_WINNER]),
         "workloads": workloads,
     }
 
 
-def _group(rows: pd.DataFrame, funnels: Sequence[Funnel], budget_bytes: int) -> Row:
-    order, ranks = standings(rows)
-    rows = rows.take(order).assign(rank=ranks)
-    timed = rows[rows["rank"].notna() & (rows["time_us"] > 0)]
-    tuned = timed[~timed["baseline"]]
-    importance = shares(np.log(tuned["time_us"].to_numpy(float)), parameter_codes(tuned))
-    axes = list(importance) or [name for name in parameter_columns(tuned) if tuned[name].nunique() > 1]
+def _group(trials: _Trials, rows: Indices, funnels: Sequence[Funnel], budget_bytes: int) -> Row:
+    rows = rows[np.argsort(trials.place[rows])]
+    timed = rows[(trials.rank[rows] > 0) & (trials.time_us[rows] > 0)]
+    tuned = timed[~trials.baseline[timed]]
+    parameters = [name for name in trials.parameters if trials.codes[name][rows].max() >= 0]
+    codes = {name: trials.codes[name][tuned] for name in ("variant", *parameters)}
+    importance = shares(np.log(trials.time_us[tuned]), codes)
+    axes = list(importance) or [name for name in parameters if trials.varies(name, tuned)]
     return {
         "trials": len(rows),
-        "imported": int(rows["imported"].sum()),
-        "funnel": _funnel(rows, funnels),
+        "imported": int(trials.imported[rows].sum()),
+        "funnel": _funnel(Counter(trials.cells("status", rows)), funnels),
         "importance": list(importance.items()),
-        "heat_maps": _within(budget_bytes * 0.3, _heat_maps(tuned, axes[:_MOST_AXES])),
-        "history": _history(tuned if len(tuned) else timed, _points(budget_bytes)),
-        "table": _table(rows, budget_bytes * 0.5),
+        "heat_maps": _within(budget_bytes * 0.3, _heat_maps(trials, tuned, axes[:_MOST_AXES])),
+        "history": _history(trials, tuned if len(tuned) else timed, _points(budget_bytes)),
+        "table": _table(trials, rows, parameters, budget_bytes * 0.5),
     }
 
 
-def _funnel(rows: pd.DataFrame, funnels: Sequence[Funnel]) -> Row:
-    statuses = {str(status): int(number) for status, number in rows["status"].value_counts().items()}
+def _funnel(statuses: Counter[str], funnels: Sequence[Funnel]) -> Row:
     rejected = sum((Counter(each.rejected) for each in funnels), Counter[str]())
     # Counts are floats because a space may have more configs than a 64-bit integer holds.
     stages = [
         (name, float(sum(getattr(each, name) for each in funnels))) for name in ("enumerated", "valid") if funnels
     ]
-    stages += [("tried", len(rows)), ("not duplicates", len(rows) - statuses.get("duplicate", 0))]
-    if "compiled" in statuses:
+    stages += [("tried", statuses.total()), ("not duplicates", statuses.total() - statuses["duplicate"])]
+    if statuses["compiled"]:
         stages.append(("compiled, not timed", statuses["compiled"]))
-    stages.append(("timed", statuses.get("ok", 0)))
-    return {"stages": stages, "rejected": [(rule, float(n)) for rule, n in rejected.items()], "statuses": statuses}
+    stages.append(("timed", statuses["ok"]))
+    by_rule = [(rule, float(number)) for rule, number in rejected.items()]
+    return {"stages": stages, "rejected": by_rule, "statuses": dict(statuses.most_common())}
 
 
-def _heat_maps(timed: pd.DataFrame, axes: Sequence[str]) -> Iterator[Row]:
+def _heat_maps(trials: _Trials, timed: Indices, axes: Sequence[str]) -> Iterator[Row]:
     """The best time for each pair of values, starting with the pairs of the most important parameters."""
-    time_us = timed["time_us"].to_numpy(float)
-    levels = {name: _levels(timed[name]) for name in axes}
+    time_us = trials.time_us[timed]
+    levels = {name: _levels(trials.codes[name][timed], trials.values[name]) for name in axes}
     for x, y in sorted(combinations(axes, 2), key=lambda pair: axes.index(pair[1])):
-        (x_codes, xs, x_cut), (y_codes, ys, y_cut) = levels[x], levels[y]
-        # The last row and column take the trials whose code is -1.
+        (x_places, xs, x_cut), (y_places, ys, y_cut) = levels[x], levels[y]
+        # The last row and column take the trials whose place is -1.
         best_us = np.full((len(ys) + 1, len(xs) + 1), np.inf)
-        np.minimum.at(best_us, (y_codes, x_codes), time_us)
+        np.minimum.at(best_us, (y_places, x_places), time_us)
         if np.isfinite(cells := best_us[:-1, :-1]).any():
             yield {"x": x, "y": y, "xs": xs, "ys": ys, "time_us": _rounded(cells), "cut": x_cut or y_cut}
 
 
-def _levels(column: pd.Series) -> tuple[NDArray[np.intp], list[str], bool]:
-    """Codes, labels in order, and whether values were left out. The rows are best first, so slow values go first."""
-    codes, values = pd.factorize(column)
-    listed = values.tolist()[:_MOST_LEVELS]
-    order = sorted(range(len(listed)), key=lambda code: (isinstance(listed[code], str), listed[code]))
-    places = np.full(len(values) + 1, -1)
-    places[order] = np.arange(len(order))
-    return places[codes], [str(listed[code]) for code in order], len(values) > len(listed)
+def _levels(codes: Codes, values: NDArray[np.object_]) -> tuple[Indices, list[str], bool]:
+    """Each row's place on an axis or -1, the axis's labels, and whether it leaves values out.
+
+    The rows are best first, so the values that it leaves out are the slowest.
+    """
+    present = pd.unique(codes[codes >= 0])
+    listed = sorted(present[:_MOST_LEVELS], key=lambda code: (isinstance(values[code], str), values[code]))
+    places = np.full(len(values), -1)
+    places[listed] = np.arange(len(listed))
+    return places[codes], [str(values[code]) for code in listed], len(present) > len(listed)
 
 
-def _history(timed: pd.DataFrame, most: int) -> Row:
-    points = timed[["elapsed_s", "time_us"]].dropna().sort_values("elapsed_s").to_numpy(float)
-    best_us = np.minimum.accumulate(points[:, 1])
-    steps = np.flatnonzero(np.diff(best_us, prepend=np.inf))
+def _history(trials: _Trials, timed: Indices, most: int) -> Row:
+    timed = timed[~np.isnan(trials.elapsed_s[timed])]
+    timed = timed[np.argsort(trials.elapsed_s[timed], kind="stable")]
+    points = np.stack([trials.elapsed_s[timed], trials.time_us[timed]])
+    steps = np.flatnonzero(np.diff(np.minimum.accumulate(points[1]), prepend=np.inf))
     return {
-        "count": len(points),
-        "points": _rounded(points[_spaced(len(points), most)].T),
-        "steps": _rounded(points[steps[_spaced(len(steps), most)]].T),
+        "count": len(timed),
+        "points": _rounded(points[:, _spaced(len(timed), most)]),
+        "steps": _rounded(points[:, steps[_spaced(len(steps), most)]]),
     }
 
 
-def _times_side_by_side(rows: pd.DataFrame, gpus: set[str], most: int) -> Row | None:
-    """The times of the configs that two or more of the GPUs timed, with a list for each GPU."""
-    rows = rows[rows["gpu"].isin(gpus) & ~rows["baseline"]]
+def _times_side_by_side(rows: pd.DataFrame, most: int) -> Row | None:
+    """The times of the configs that two or more GPUs timed, with a list for each GPU."""
     if rows.empty:
         return None
     grid = Grid(rows)
@@ -141,19 +179,21 @@ def _times_side_by_side(rows: pd.DataFrame, gpus: set[str], most: int) -> Row | 
     return {"gpus": grid.gpus, "count": len(times), "time_us": _rounded(times[_spaced(len(times), most)].T)}
 
 
-def _table(rows: pd.DataFrame, budget_bytes: float) -> Row:
+def _table(trials: _Trials, rows: Indices, parameters: Sequence[str], budget_bytes: float) -> Row:
     """The best trials, and up to a fifth as many of those without a rank, so that failures stay in sight."""
-    ranked, others = rows[rows["rank"].notna()].head(_MOST_ROWS), rows[rows["rank"].isna()].head(_MOST_ROWS)
-    turns = np.concatenate([np.arange(len(ranked)), np.arange(len(others)) * 5 + 0.5])
-    arch = ["arch"] if rows["arch"].nunique() > 1 else []
-    both = pd.concat([ranked, others]) if len(ranked) and len(others) else rows.head(_MOST_ROWS)
-    both = both[["rank", "time_us", "spread_us", "status", "variant", *arch, *parameter_columns(rows), *_REPORTED]]
-    both = both.assign(reason=both["reason"].str[:_REASON_CHARACTERS]).round({"time_us": 4, "spread_us": 4})
-    both = both.loc[:, (both.notna() & (both.astype(str) != "")).any()]
-    cells = [list(row.values()) for row in records(both)]
+    ranked = np.count_nonzero(trials.rank[rows])
+    turns = np.concatenate([np.arange(ranked), np.arange(len(rows) - ranked) * 5 + 0.5])
     wanted = np.argsort(turns, kind="stable")[:_MOST_ROWS]
-    kept = len(_within(budget_bytes, (cells[position] for position in wanted)))
-    return {"columns": list(both.columns), "rows": [cells[position] for position in np.sort(wanted[:kept])]}
+    arch = ["arch"] if trials.varies("arch", rows) else []
+    rows = rows[wanted]
+    columns: dict[str, list[Any]] = {"rank": [rank or None for rank in trials.rank[rows].tolist()]}
+    for name, times in (("time_us", trials.time_us[rows]), ("spread_us", trials.spread_us[rows])):
+        columns[name] = [None if math.isnan(each) else each for each in times.round(4).tolist()]
+    columns |= {name: trials.cells(name, rows) for name in ("status", "variant", *arch, *parameters, *_REPORTED)}
+    columns["reason"] = [reason[:_REASON_CHARACTERS] for reason in columns["reason"]]
+    columns = {name: cells for name, cells in columns.items() if any(cell not in (None, "") for cell in cells)}
+    kept = _within(budget_bytes, zip(*columns.values(), strict=True))
+    return {"columns": list(columns), "rows": [kept[turn] for turn in np.argsort(wanted[: len(kept)])]}
 
 
 def _within(budget_bytes: float, items: Iterable[Any]) -> list[Any]:
@@ -171,7 +211,7 @@ def _points(budget_bytes: int) -> int:
     return min(budget_bytes // _POINT_BYTES, _MOST_POINTS)
 
 
-def _spaced(count: int, most: int) -> NDArray[np.intp]:
+def _spaced(count: int, most: int) -> Indices:
     """Up to `most` positions, evenly spaced, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at
 from tuner.reading import read_at_most
 from tuner.records import Trial
 from tuner.store import current, tables
@@ -90,7 +91,8 @@ def _table(
     """The trials, and the gpu's name if nothing gave it."""
     path = Path(file).expanduser()
     if unit is not None:
-        microseconds(unit, "--unit")
+        with mistakes_at("--unit"):
+            microseconds(unit)
     for name, value in given.items():
         if value is not None and not value.strip():
             raise TunerError(f"--{name} is {value!r}. Give a name, or leave the option out.")

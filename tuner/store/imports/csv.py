@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at
 from tuner.store import tables
-from tuner.store.columns import LEADING, TRAILING, column_of, parameter_of, to_text
+from tuner.store.columns import LEADING, TRAILING, parameter_of, to_text
 from tuner.store.imports import sheet, units
 from tuner.store.imports.outcomes import BLANK, NO_TIME, STATUSES, measured, status_of
 from tuner.store.imports.sheet import Column
@@ -45,7 +46,7 @@ def read(text: str, file: str, unit: str | None, ignore: Sequence[str]) -> pa.Ta
     ours = keys >= _OURS and not keys.isdisjoint(["options", "config"])
     if ours:
         _refuse_stale(columns)
-    fields, times, compiles, parameters = _sorted(columns, ours, file)
+    fields, times, compiles, parameters = _by_role(columns, ours, file)
     if len(times) != 1:
         raise TunerError(
             f"{file} needs one column of times, but has {[each.name for each in times]}. "
@@ -53,17 +54,13 @@ def read(text: str, file: str, unit: str | None, ignore: Sequence[str]) -> pa.Ta
         )
     mark = sheet.decimal_mark([*times, *compiles], found.delimiter)
 
-    cells = {name: _field(name, column, mark, ours) for name, column in fields.items()}
+    cells = {name: _field(name, column, mark, ours) for name, column in fields.items() if name != "config"}
     cells |= _outcomes(times[0], _size_us(times[0], _TIME, unit), mark, cells)
     for column in compiles[:1]:
         cells["compile_s"] = pc.multiply(_numbers(column, mark), _size_us(column, _COMPILE, unit) / 1e6)
     cells |= _exact_configs(fields["config"], parameters) if "config" in fields else _configs(parameters, mark, file)
 
-    blank = tables.repeated(BLANK, len(times[0].codes))
-    table = pa.table({name: cells.pop(name, blank[name]) for name in tables.SCHEMA.names}).cast(tables.SCHEMA)
-    for name, values in cells.items():
-        table = table.append_column(name, values)
-    return table
+    return tables.from_columns(cells, BLANK)
 
 
 def _key(name: str) -> str:
@@ -86,7 +83,7 @@ def _refuse_stale(columns: list[Column]) -> None:
             raise TunerError(f"{column.place(text)}: the trial is stale. Remove such rows, as `tuner export` does.")
 
 
-def _sorted(
+def _by_role(
     columns: list[Column], ours: bool, file: str
 ) -> tuple[dict[str, Column], list[Column], list[Column], dict[str, Column]]:
     """The columns that are fields of a trial, times, compile times and parameters."""
@@ -121,9 +118,8 @@ def _size_us(column: Column, pattern: re.Pattern[str], given: str | None) -> flo
     match = pattern.fullmatch(_key(column.name))
     stated = match["unit"] if match else None
     # Compile times may state a unit of their own beside times that take the caller's.
-    return units.settle(
-        stated, None if stated and pattern is _COMPILE else given, f"{column.file}, column {column.name!r}"
-    )
+    with mistakes_at(f"{column.file}, column {column.name!r}"):
+        return units.settle(stated, None if stated and pattern is _COMPILE else given)
 
 
 def _unguarded(text: str) -> str:
@@ -167,9 +163,9 @@ def _field(name: str, column: Column, mark: str, ours: bool) -> pa.Array:
 
     kind = tables.SCHEMA.field(name).type
     if name == "status":
-        return column.array(lambda text: status_of(text or "ok", ""), pa.string())
-    if name in ("options", "config"):
-        return column.array(lambda text: to_text(_object(text)), pa.large_string())
+        return column.array(lambda text: status_of(text or "ok"), pa.string())
+    if name == "options":
+        return column.array(lambda text: to_text(_object(text)), pa.string())
     if kind == pa.float64():
         return _numbers(column, mark)
     if kind in (pa.int64(), pa.bool_()):
@@ -189,7 +185,7 @@ def _outcomes(column: Column, size_us: float, mark: str, cells: Mapping[str, pa.
     # Tools give a failed config any time, 0 and -1 among them, so only the others' cells are judged.
     judged = {column.texts[code] for code in column.codes.filter(said_ok).unique().to_pylist()}
     times = column.array(
-        lambda text: measured(_number(text, mark), "") if text in judged and text.casefold() not in STATUSES else None,
+        lambda text: measured(_number(text, mark)) if text in judged and text.casefold() not in STATUSES else None,
         pa.float64(),
     )
     untimed = pc.and_(said_ok, times.is_null())
@@ -202,15 +198,17 @@ def _outcomes(column: Column, size_us: float, mark: str, cells: Mapping[str, pa.
 
 def _exact_configs(column: Column, shown: Mapping[str, Column]) -> dict[str, pa.Array]:
     """The parameters of a table of ours. Its `config` column has their types, and the other columns their order."""
-    configs = column.parsed(_object)
-    names = dict.fromkeys(name for config in configs for name in config)
-    cells = {}
-    for name in {name: None for name in shown if name in names} | names:
-        values = [config.get(name) for config in configs]
-        if any(isinstance(value, list | dict) for value in values):
-            raise TunerError(f"{column.file}: {column_of(name)!r} holds a list or an object in `config`. Make it text.")
-        cells[tables.PARAMETER + name] = tables.parameter_column(values).take(column.codes)
-    return cells
+    configs = column.parsed(_config)
+    cells = {name: values.take(column.codes) for name, values in tables.config_columns(configs).items()}
+    return {key: cells[key] for name in shown if (key := tables.PARAMETER + name) in cells} | cells
+
+
+def _config(text: str) -> dict[str, Any]:
+    config = _object(text)
+    for name, value in config.items():
+        if isinstance(value, list | dict):
+            raise ValueError(f"{name!r} holds a list or an object. Make it text.")
+    return config
 
 
 def _configs(parameters: Mapping[str, Column], mark: str, file: str) -> dict[str, pa.Array]:

@@ -5,24 +5,28 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 import pyarrow as pa
 from msgspec import Struct, field
 
 from tuner.errors import TunerError
+from tuner.mistakes import mistakes_at
 from tuner.reading import checked_document
 from tuner.records import Status, Trial
 from tuner.store import tables
-from tuner.store.columns import LEADING, to_text
+from tuner.store.columns import to_text
 from tuner.store.imports import units
 from tuner.store.imports.outcomes import BLANK, NO_TIME, measured, status_of
 
 T = TypeVar("T")
+_Outcome: TypeAlias = tuple[Status, str, float | None]
+"""A status, a reason and a time in microseconds."""
 
 ABSENT = "-"
 """In a cache that we wrote, the value of a parameter that the config's variant lacks. It is repeated until no
@@ -88,33 +92,61 @@ class _Cache(Struct):
     tile_tuner: _Origin | None = None
 
 
+class _Row(NamedTuple):
+    """What an entry says of its trial."""
+
+    config: dict[str, Any]
+    status: Status
+    reason: str
+    time_us: float | None
+    samples: int
+    compile_s: float | None
+
+
 def read(text: str, place: str, unit: str | None) -> pa.Table:
     document = _parse(text, place)
     if re.search(r"\\u[dD]", text):  # Only such an escape can spell half a character.
         checked_document(document, place)
-    if isinstance(document, dict) and "cache" in document:
-        trials = _cache_trials(_checked(document, _Cache, place), place, units.settle("ms", unit, place))
-    elif isinstance(document, dict) and "results" in document:
-        trials = _t4_trials(_checked(document, _T4, place), place, unit)
-    else:
+    if not (isinstance(document, dict) and ("cache" in document or "results" in document)):
         raise TunerError(
             f'{place} has neither the "results" of a T4 file nor the "cache" of Kernel Tuner. '
             "Give one of those, or a CSV table."
         )
-    return tables.from_trials(list(trials) if document.get("tile_tuner") else _with_whole_numbers(list(trials)))
+    with mistakes_at(place):
+        if "cache" in document:
+            cache = _checked(document, _Cache)
+            size = cache.problem_size
+            workload = "x".join(map(str, size)) if isinstance(size, list) else str(size or "")
+            blank = replace(BLANK, op=cache.kernel_name, workload=workload, gpu=cache.device_name)
+            return _table(list(_cache_rows(cache, unit)), blank, cache.tile_tuner)
+        results = _checked(document, _T4)
+        return _table(list(_t4_rows(results, unit)), BLANK, results.tile_tuner)
 
 
-def _with_whole_numbers(trials: list[Trial]) -> list[Trial]:
+def _table(rows: list[_Row], blank: Trial, origin: _Origin | None) -> pa.Table:
+    columns = {name: [row[index] for row in rows] for index, name in enumerate(_Row._fields)}
+    # A config holds no lists or nulls, so those become their JSON text.
+    configs = [
+        {name: each if isinstance(each, int | float | str) else to_text(each) for name, each in row.config.items()}
+        for row in rows
+    ]
+    if origin is None:
+        _make_whole(configs)
+    else:
+        blank = replace(
+            blank, op=origin.op, workload=origin.workload, gpu=origin.gpu, arch=origin.arch, options=origin.options
+        )
+        columns["variant"] = [origin.variant or str(config.pop("variant", blank.variant)) for config in configs]
+    return tables.from_columns(columns | tables.config_columns(configs), blank)
+
+
+def _make_whole(configs: list[dict[str, Any]]) -> None:
     """As in a CSV table, a parameter whose numbers are all whole holds ints. 16.0 on one GPU is then 16 on another."""
-    floats = {(name, value) for each in trials for name, value in each.config.items() if isinstance(value, float)}
+    floats = {(name, value) for config in configs for name, value in config.items() if isinstance(value, float)}
     whole = {name for name, _ in floats} - {name for name, value in floats if not value.is_integer()}
-
-    def value_of(name: str, value: Any) -> Any:
-        return int(value) if name in whole and isinstance(value, float) else value
-
-    if not whole:
-        return trials
-    return [replace(each, config={name: value_of(name, each.config[name]) for name in each.config}) for each in trials]
+    for name, config in product(whole, configs):
+        if isinstance(config.get(name), float):
+            config[name] = int(config[name])
 
 
 def _parse(text: str, place: str) -> Any:
@@ -141,73 +173,59 @@ def _interrupted(text: str, broken_at: int) -> Any:
     return None
 
 
-def _checked(value: Any, kind: type[T], place: str) -> T:
+def _checked(value: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise TunerError(f"{place}: {error}. Correct that entry.") from None
+        raise TunerError(f"{error}. Correct that entry.") from None
 
 
-def _t4_trials(file: _T4, place: str, unit: str | None) -> Iterator[Trial]:
+def _t4_rows(file: _T4, unit: str | None) -> Iterator[_Row]:
     for number, result in enumerate(file.results):
-        where = f"{place}: results[{number}]"
-        status = status_of(result.invalidity, where)
-        time = next((each for each in result.measurements if each.name == "time"), None)
-        if time is None and status == "ok":
-            names = [each.name for each in result.measurements]
-            raise TunerError(f'{where}: no measurement is named "time", only {names}. Give the time that name.')
-        outcome = result.invalidity if time is None or status != "ok" else time.value
-        size_us = units.settle(time.unit or file.metadata.timeunit, unit, where) if time and status == "ok" else 1.0
-        compiled = result.times.compilation if result.times.compilation_time is None else result.times.compilation_time
-        # Only the file's own unit applies to `times`.
-        times_unit = file.metadata.timeunit or unit
-        compile_s = (
-            None if compiled is None or not times_unit else compiled * units.microseconds(times_unit, place) / 1e6
-        )
-        yield replace(
-            BLANK,
-            **_identity(result.configuration, file.tile_tuner),
-            **_outcome(_checked(outcome, float | str | None, f"{where}: time"), size_us, where),  # type: ignore[arg-type]
-            samples=len(result.times.runtimes or ()),
-            compile_s=compile_s,
-        )
+        with mistakes_at(f"results[{number}]"):
+            outcome = _t4_outcome(result, file.metadata.timeunit, unit)
+        times, compile_s = result.times, None
+        compiled = times.compilation if times.compilation_time is None else times.compilation_time
+        # A measurement's own unit does not apply to `times`.
+        if compiled is not None and (times_unit := file.metadata.timeunit or unit):
+            compile_s = compiled * units.microseconds(times_unit) / 1e6
+        yield _Row(result.configuration, *outcome, len(times.runtimes or ()), compile_s)
 
 
-def _cache_trials(file: _Cache, place: str, size_us: float) -> Iterator[Trial]:
-    size = file.problem_size
-    workload = "x".join(map(str, size)) if isinstance(size, list) else str(size or "")
-    blank = replace(BLANK, op=file.kernel_name, workload=workload, gpu=file.device_name)
+def _t4_outcome(result: _Result, file_unit: str | None, unit: str | None) -> _Outcome:
+    if status_of(result.invalidity) != "ok":
+        return _failure(result.invalidity)
+    time = next((each for each in result.measurements if each.name == "time"), None)
+    if time is None:
+        names = [each.name for each in result.measurements]
+        raise TunerError(f'no measurement is named "time", only {names}. Give the time that name.')
+    return _outcome(_checked({"time": time.value}, _Entry).time, units.settle(time.unit or file_unit, unit))
+
+
+def _cache_rows(file: _Cache, unit: str | None) -> Iterator[_Row]:
+    size_us = units.settle("ms", unit)
     for key, fields in file.cache.items():
-        where = f"{place}: cache[{key!r}]"
-        entry = _checked(fields, _Entry, where)
-        if missing := [name for name in file.tune_params_keys if name not in fields]:
-            raise TunerError(f"{where}: there is no value for {missing[0]!r}. Add it, or remove the entry.")
+        with mistakes_at(f"cache[{key!r}]"):
+            entry = _checked(fields, _Entry)
+            if missing := [name for name in file.tune_params_keys if name not in fields]:
+                raise TunerError(f"there is no value for {missing[0]!r}. Add it, or remove the entry.")
+            outcome = _outcome(entry.failure or entry.time, size_us)
         config = {name: fields[name] for name in file.tune_params_keys}
         if file.tile_tuner:
             config = {name: value for name, value in config.items() if value != file.tile_tuner.absent}
-        yield replace(
-            blank,
-            **_identity(config, file.tile_tuner),
-            **_outcome(entry.failure or entry.time, size_us, where),
-            samples=len(entry.times or ()),
-            compile_s=None if entry.compile_time is None else entry.compile_time * size_us / 1e6,
-        )
+        compile_s = None if entry.compile_time is None else entry.compile_time * size_us / 1e6
+        yield _Row(config, *outcome, len(entry.times or ()), compile_s)
 
 
-def _identity(values: Mapping[str, Any], origin: _Origin | None) -> dict[str, Any]:
-    """A config holds no lists or nulls, so those become their JSON text."""
-    config = {name: each if isinstance(each, int | float | str) else to_text(each) for name, each in values.items()}
-    if origin is None:
-        return {"config": config}
-    variant = origin.variant or str(config.pop("variant", BLANK.variant))
-    return {name: getattr(origin, name) for name in (*LEADING, "options")} | {"variant": variant, "config": config}
-
-
-def _outcome(time: float | str | None, size_us: float, place: str) -> dict[str, Any]:
+def _outcome(time: float | str | None, size_us: float) -> _Outcome:
     """`time` may be the word for a failure."""
     if isinstance(time, str):
-        status: Status = status_of(time, place)
-        return {"status": "raised" if status == "ok" else status, "reason": f"the file says {time}"}
-    if (time := measured(time, place)) is None:
-        return {"status": "raised", "reason": NO_TIME}
-    return {"time_us": time * size_us}
+        return _failure(time)
+    if (time := measured(time)) is None:
+        return "raised", NO_TIME, None
+    return "ok", "", time * size_us
+
+
+def _failure(word: str) -> _Outcome:
+    status = status_of(word)
+    return "raised" if status == "ok" else status, f"the file says {word}", None

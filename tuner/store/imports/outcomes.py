@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import get_args
 
 from tuner.errors import TunerError
-from tuner.records import Status, Trial
+from tuner.records import Status
+from tuner.store import tables
 
-BLANK = Trial(op="", workload="", variant="imported", gpu="", arch="", config={}, status="ok", imported=True)
+BLANK = replace(tables.BLANK, variant="imported", imported=True)
 NO_TIME = "the file gives no time"
 
 # "raised" also stands for a failure whose kind the file does not give.
@@ -33,16 +35,16 @@ _FAILED_FROM = 1e20
 """Early releases of Kernel Tuner give a failed config this time."""
 
 
-def status_of(word: str, place: str) -> Status:
+def status_of(word: str) -> Status:
     if (status := STATUSES.get(word.strip().casefold())) is None:
-        raise TunerError(f"{place}: {word!r} is not a known outcome. Use one of: {', '.join(get_args(Status))}.")
+        raise TunerError(f"{word!r} is not a known outcome. Use one of: {', '.join(get_args(Status))}.")
     return status
 
 
-def measured(time: float | None, place: str) -> float | None:
+def measured(time: float | None) -> float | None:
     """The time, or None for a number that marks a failure."""
     if time is None or math.isnan(time) or time >= _FAILED_FROM:
         return None
     if time <= 0:
-        raise TunerError(f"{place}: the time is {time:g}, but must be above 0. Give no time for a config that failed.")
+        raise TunerError(f"the time is {time:g}, but must be above 0. Give no time for a config that failed.")
     return time

@@ -57,7 +57,7 @@ class Column:
             try:
                 values.append(parse(text))
             except ValueError as error:
-                raise TunerError(f"{self.place(text)}: {str(error).removeprefix(': ')}") from None
+                raise TunerError(f"{self.place(text)}: {error}") from None
         return values
 
     def array(self, parse: Callable[[str], Any], kind: pa.DataType) -> pa.Array:

@@ -14,18 +14,18 @@ _SPELLINGS = {
 UNITS = {spelling: size_us for size_us, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
-def microseconds(unit: str, place: str) -> float:
+def microseconds(unit: str) -> float:
     """The size of a unit."""
     if (size_us := UNITS.get(unit.strip().casefold())) is None:
-        raise TunerError(f"{place}: {unit!r} is not a unit of time. Use ns, us, ms or s.")
+        raise TunerError(f"{unit!r} is not a unit of time. Use ns, us, ms or s.")
     return size_us
 
 
-def settle(stated: str | None, given: str | None, place: str) -> float:
+def settle(stated: str | None, given: str | None) -> float:
     """The size of the unit that a file states or, where it states none, of the caller's."""
     if not (unit := stated or given):
-        raise TunerError(f"{place}: the time has no unit. Say which with --unit ns, us, ms or s.")
-    size_us = microseconds(unit, place)
-    if given and microseconds(given, "--unit") != size_us:
-        raise TunerError(f"{place}: the unit is {stated!r}, but --unit says {given!r}. Leave the option out.")
+        raise TunerError("the time has no unit. Say which with --unit ns, us, ms or s.")
+    size_us = microseconds(unit)
+    if given and microseconds(given) != size_us:
+        raise TunerError(f"the unit is {stated!r}, but --unit says {given!r}. Leave the option out.")
     return size_us

@@ -1,0 +1,28 @@
+"""Tables that fit the console's width, also in a pipe, and the text around them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tuner.cli.output import say, stdout
+
+
+def say_table(headers: Sequence[str], lines: Sequence[Sequence[str]], *, labels: int) -> None:
+    """The first `labels` columns are text, and the others figures."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for number, header in enumerate(headers):
+        table.add_column(Text(header), justify="left" if number < labels else "right", overflow="fold")
+    for line in lines:
+        table.add_row(Padding.indent(Text(line[0]), 2), *map(Text, line[1:]))
+    stdout.print(table)
+
+
+def say_wrapped(text: str, *, indent: int = 0, style: str = "") -> None:
+    first, *rest = Text(text).wrap(stdout, max(stdout.width - indent - 2, 20))
+    say(first.plain, indent=indent, style=style)
+    for line in rest:
+        say(line.plain, indent=indent + 2, style=style)
