@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from tuner import tuning
@@ -18,6 +18,7 @@ from tuner.op import Op, Workload
 from tuner.records import Event, Funnel, Status, Trial
 from tuner.space import Config, Space
 from tuner.space.archs import ARCHS, DEFAULT_ARCH
+from tuner.store.columns import to_text
 from tuner.store.files import StrPath
 from tuner.winners import Winner, read
 
@@ -109,47 +110,66 @@ def check(
         space = space(*args, **kwargs or {}) if callable(space) else space
         op, workload = tuning.as_op(target, space, args, **of_function)
 
-    verdicts = []
-    for group in groups(winners):
-        if group[0].op != op.name:
-            verdicts += [Verdict(each, "skipped", f"it is not a winner of {op.name}") for each in group]
-        elif workload is not None and not group[0].is_for(workload):
-            verdicts += [Verdict(each, "skipped", f"the arguments given are {workload.name}") for each in group]
-        else:
-            verdicts += check_group(op, group, threshold=threshold, timeout=timeout)
-    return Checked(verdicts)
+    skipped = {}
+    for place, each in enumerate(winners):
+        if each.op != op.name:
+            skipped[place] = Verdict(each, "skipped", f"it is not a winner of {op.name}")
+        elif workload is not None and not each.is_for(workload):
+            skipped[place] = Verdict(each, "skipped", f"the arguments given are {workload.name}")
+    own = [each for place, each in enumerate(winners) if place not in skipped]
+    verdicts = iter(check_winners(op, own, threshold=threshold, timeout=timeout))
+    return Checked([skipped.get(place) or next(verdicts) for place in range(len(winners))])
 
 
-def groups(winners: Sequence[Winner]) -> list[list[Winner]]:
-    """The winners that one sweep can check together: those of one op, workload, arch and origin."""
-    found: dict[tuple[object, ...], list[Winner]] = {}
-    for each in winners:
-        options = json.dumps(each.options, sort_keys=True)
-        found.setdefault((each.op, each.workload, options, each.arch, each.imported), []).append(each)
-    return list(found.values())
+def check_winners(
+    op: Op | None,
+    winners: Sequence[Winner],
+    *,
+    threshold: float,
+    timeout: float | None,
+    starting: Callable[[str], None] = lambda workload: None,
+) -> list[Verdict]:
+    """A verdict on each of one op's winners. `op` is None if there is none of their name.
 
-
-def check_group(op: Op | None, winners: Sequence[Winner], *, threshold: float, timeout: float | None) -> list[Verdict]:
-    """The verdicts on one of `groups`. `op` is None if there is none of their name."""
-    first = winners[0]
-    if first.imported:
-        return [Verdict(each, "skipped", "it was imported, so there is no code to run") for each in winners]
-    if first.kernel:
-        reason = "only its program can make this kernel's arguments; run that under `tuner run` again"
-        return [Verdict(each, "skipped", reason) for each in winners]
-    try:
-        if op is None:
-            raise TunerError(f"there is no op {first.op!r}; name the sweep file that defines it with --sweep")
-        workload = _rebuilt(op, first)
-    except TunerError as error:
-        return [Verdict(each, "missing", str(error)) for each in winners]
-
-    verdicts = list(_measure(op, workload, winners, threshold, timeout))
-    if slow := [place for place, each in enumerate(verdicts) if each.status == "slower"]:
-        again = _measure(op, workload, [winners[place] for place in slow], threshold, timeout)
-        for place, verdict in zip(slow, again, strict=True):
-            verdicts[place] = verdict
+    `starting` is told each workload's name when its turn first comes.
+    """
+    verdicts = _check_once(op, winners, threshold, timeout, starting)
+    slow = [place for place, each in enumerate(verdicts) if each.status == "slower"]
+    again = _check_once(op, [winners[place] for place in slow], threshold, timeout, lambda workload: None)
+    for place, verdict in zip(slow, again, strict=True):
+        verdicts[place] = verdict
     return verdicts
+
+
+def _check_once(
+    op: Op | None, winners: Sequence[Winner], threshold: float, timeout: float | None, starting: Callable[[str], None]
+) -> list[Verdict]:
+    cases: dict[tuple[str, ...], _Case] = {}
+
+    def case_of(winner: Winner) -> _Case | Verdict:
+        if winner.imported:
+            return Verdict(winner, "skipped", "it was imported, so there is no code to run")
+        if winner.kernel:
+            reason = "only its program can make this kernel's arguments; run that under `tuner run` again"
+            return Verdict(winner, "skipped", reason)
+        if op is None:
+            reason = f"there is no op {winner.op!r}; name the sweep file that defines it with --sweep"
+            return Verdict(winner, "missing", reason)
+        if (key := (winner.workload, to_text(winner.options), winner.arch)) not in cases:
+            try:
+                cases[key] = _Case(op, _rebuilt(op, winner), winner.arch)
+            except TunerError as error:
+                return Verdict(winner, "missing", str(error))
+        cases[key].add(winner)
+        return cases[key]
+
+    found = [case_of(each) for each in winners]
+    for batch in _batches(cases.values()):
+        _sweep(batch, timeout, starting)
+    return [
+        each if isinstance(each, Verdict) else each.verdict(winner, threshold)
+        for winner, each in zip(winners, found, strict=True)
+    ]
 
 
 def _rebuilt(op: Op, winner: Winner) -> Workload:
@@ -159,61 +179,78 @@ def _rebuilt(op: Op, winner: Winner) -> Workload:
     return workloads[0]
 
 
-@dataclass
-class _Events:
-    """What a sweep of one workload reported."""
+class _Case:
+    """One workload on one arch: the winners' configs that may run there, and what came of them."""
 
-    arch: str
-    trials: dict[Candidate, Trial] = field(default_factory=dict)
-
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Funnel):
-            self.arch = event.arch
-        elif isinstance(event, Trial):
-            self.trials[Candidate(event.variant, dict(event.config))] = event
-
-    def trial_of(self, winner: Winner) -> Trial | None:
-        """A duplicate has the outcome of its original."""
-        trial = self.trials.get(_candidate(winner))
-        if trial is None or trial.status != "duplicate":
-            return trial
-        original = next(other for each, other in self.trials.items() if duplicate_reason(each) == trial.reason)
-        return replace(original, variant=trial.variant, config=trial.config, source=trial.source)
-
-
-def _measure(
-    op: Op, workload: Workload, winners: Sequence[Winner], threshold: float, timeout: float | None
-) -> Iterator[Verdict]:
-    arch = winners[0].arch
-    judge = Judge(op, workload, arch_named(DEFAULT_ARCH if arch == "cpu" else arch))
-    pairs = [(each.variant, dict(each.config)) for each in winners if not judge.why_not(each.variant, each.config)]
-    events = _Events(arch)
-    if pairs:
-        # A default that fails a rule on this workload is no reference, and must not stop the check.
-        variants = [
-            each if each.default is None or not judge.why_not(each.name, each.default) else replace(each, default=None)
+    def __init__(self, op: Op, workload: Workload, arch: str) -> None:
+        self.op, self.workload, self.arch = op, workload, arch
+        self.swept_arch: str | None = None
+        self.trials: dict[Candidate, Trial] = {}
+        self.pairs: list[tuple[str, Config]] = []
+        self._judge = Judge(op, workload, arch_named(DEFAULT_ARCH if arch == "cpu" else arch))
+        self.defaults = tuple(
+            each.name
             for each in op.variants
-        ]
-        if op.reference is None and all(each.default is None for each in variants):
-            pairs += [(name, each) for name, space in judge.spaces.items() if space for each in space.sample(_VOTERS)]
-        # The caller's own tensors choose the device, and with it the arch.
-        wanted = arch if arch in ARCHS and not isinstance(op.inputs, Arguments) else None
-        only = {workload.name: pairs}
-        tuning.sweep(
-            replace(op, variants=variants), [workload], arch=wanted, timeout=timeout, only=only, progress=events
+            if each.default is not None and not self._judge.why_not(each.name, each.default)
         )
+        """The variants whose default passes the rules here. Another is no reference, and must not stop the check."""
 
-    for winner in winners:
-        if reason := judge.why_missing(winner.variant, winner.config):
-            yield Verdict(winner, "missing", reason)
-        elif reason := judge.why_not(winner.variant, winner.config):
-            yield Verdict(winner, "rejected", reason)
-        elif arch not in ("cpu", events.arch):
-            yield Verdict(winner, "skipped", f"it is for {arch}, and only {events.arch} can be checked here")
-        elif (trial := events.trial_of(winner)) is None:
-            yield Verdict(winner, "skipped", "it was not run here")
-        else:
-            yield verdict_on(winner, trial, threshold)
+    def add(self, winner: Winner) -> None:
+        if not self._judge.why_not(winner.variant, winner.config):
+            self.pairs.append((winner.variant, dict(winner.config)))
+
+    def voters(self) -> list[tuple[str, Config]]:
+        if self.op.reference is not None or self.defaults:
+            return []
+        return [(name, each) for name, space in self._judge.spaces.items() if space for each in space.sample(_VOTERS)]
+
+    def verdict(self, winner: Winner, threshold: float) -> Verdict:
+        if reason := self._judge.why_missing(winner.variant, winner.config):
+            return Verdict(winner, "missing", reason)
+        if reason := self._judge.why_not(winner.variant, winner.config):
+            return Verdict(winner, "rejected", reason)
+        if self.swept_arch is not None and self.arch not in ("cpu", self.swept_arch):
+            return Verdict(winner, "skipped", f"it is for {self.arch}, and only {self.swept_arch} can be checked here")
+        if (trial := self.trials.get(_candidate(winner))) is None:
+            return Verdict(winner, "skipped", "it was not run here")
+        if trial.status == "duplicate":
+            original = next(other for each, other in self.trials.items() if duplicate_reason(each) == trial.reason)
+            trial = replace(original, variant=trial.variant, config=trial.config, source=trial.source)
+        return verdict_on(winner, trial, threshold)
+
+
+def _batches(cases: Iterable[_Case]) -> list[list[_Case]]:
+    """The cases that one sweep can take together, and so compiles side by side. Its workloads' names must differ."""
+    batches: dict[tuple[object, ...], list[_Case]] = {}
+    namesakes = Counter[tuple[str, str]]()
+    for case in cases:
+        if case.pairs:
+            namesakes[name := (case.arch, case.workload.name)] += 1
+            batches.setdefault((case.arch, case.defaults, namesakes[name]), []).append(case)
+    return list(batches.values())
+
+
+def _sweep(batch: Sequence[_Case], timeout: float | None, starting: Callable[[str], None]) -> None:
+    op, arch, defaults = batch[0].op, batch[0].arch, batch[0].defaults
+    cases = {case.workload.name: case for case in batch}
+
+    def note(event: Event) -> None:
+        if isinstance(event, Funnel):
+            if cases[event.workload].swept_arch is None:
+                starting(event.workload)
+            cases[event.workload].swept_arch = event.arch
+        elif isinstance(event, Trial):
+            cases[event.workload].trials[Candidate(event.variant, dict(event.config))] = event
+
+    tuning.sweep(
+        replace(op, variants=[each if each.name in defaults else replace(each, default=None) for each in op.variants]),
+        [case.workload for case in batch],
+        # The caller's own tensors choose the device, and with it the arch.
+        arch=arch if arch in ARCHS and not isinstance(op.inputs, Arguments) else None,
+        timeout=timeout,
+        only={name: case.pairs + case.voters() for name, case in cases.items()},
+        progress=note,
+    )
 
 
 def verdict_on(winner: Winner, trial: Trial, threshold: float) -> Verdict:

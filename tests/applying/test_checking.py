@@ -80,9 +80,8 @@ def test_a_slowdown_that_a_second_timing_does_not_confirm_passes(best, monkeypat
     times_us = [9000.0, 2000.0]
 
     def sweep(op, workloads, *, progress, **_):
-        progress(
-            replace(TRIAL, variant="double", config={"how": "b"}, gpu="cpu", timing="cpu", time_us=times_us.pop(0))
-        )
+        place = {"workload": workloads[0].name, "variant": "double", "gpu": "cpu"}
+        progress(replace(TRIAL, **place, config={"how": "b"}, timing="cpu", time_us=times_us.pop(0)))
 
     monkeypatch.setattr("tuner.tuning.sweep", sweep)
     assert tuner.check(best, doubler(), HOWS, (X,))

@@ -59,6 +59,20 @@ def test_each_kind_of_failure_is_named(cli, best):
     assert "--sweep" in report["winners"][3]["reason"]
 
 
+def test_workloads_share_a_sweep_unless_they_share_a_name(cli, best, monkeypatch):
+    sweeps, sweep = [], tuner.sweep
+
+    def noted(op, workloads, **options):
+        sweeps.append([each.options["n"] for each in workloads])
+        return sweep(op, workloads, **options)
+
+    monkeypatch.setattr("tuner.tuning.sweep", noted)
+    wrong = {"workload": "other", "options": {"n": 8}, "config": {"how": "wrong"}}
+    result = cli("check", best({}, {"options": {"n": 32}}, wrong), "--sweep", "s.toml", "--json")
+    assert [each["status"] for each in json.loads(result.out)["winners"]] == ["verified", "verified", "wrong"]
+    assert sweeps == [[64, 8], [32]]
+
+
 def test_checking_nothing_is_no_success(cli, best):
     result = cli("check", best({"imported": True}, {"op": "other"}), "--op", "double")
     assert result.code == 1

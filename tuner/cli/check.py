@@ -16,7 +16,6 @@ from tuner.errors import TunerError
 
 if TYPE_CHECKING:
     from tuner.checking import Verdict
-    from tuner.op import Op
     from tuner.space.sweep_jobs import Job
     from tuner.winners import Winner
 
@@ -45,7 +44,7 @@ def check(
 
     It exits with 1 if one is wrong, cannot run, fails a rule or has become slower, or if none could be checked.
     """
-    from tuner.checking import Checked, check_group, groups
+    from tuner.checking import Checked
     from tuner.cli.source import arch_option, read_source
     from tuner.measure import warm_up
     from tuner.space.sweep_file import seconds
@@ -59,12 +58,7 @@ def check(
     sources = [read_source(each, arch) for each in sweep or ()]
     jobs = [(job, source.settings.timeout) for source in sources for job in source.jobs if job.has_function]
 
-    verdicts: list[Verdict] = []
-    for number, group in enumerate(every := groups(winners), start=1):
-        tell(f"{number}/{len(every)} {group[0].op} {group[0].workload}")
-        found, its_timeout_s = _op_of(group[0], jobs)
-        verdicts += check_group(found, group, threshold=share, timeout=timeout_s or its_timeout_s)
-
+    verdicts = _verdicts(winners, jobs, share, timeout_s)
     counts = Counter(each.status for each in verdicts)
     passed = Checked(verdicts).passed and not (timed and not counts["ok"])
     if as_json:
@@ -94,16 +88,41 @@ def _selected(winners: list[Winner], **wanted: list[str] | None) -> list[Winner]
     return winners
 
 
-def _op_of(winner: Winner, jobs: Sequence[tuple[Job, float | None]]) -> tuple[Op | None, float | None]:
-    """From the job that has the winner's workload, or any job of its op, or else the built-in op; with its timeout."""
+def _verdicts(
+    winners: Sequence[Winner], jobs: Sequence[tuple[Job, float | None]], share: float, timeout_s: float | None
+) -> list[Verdict]:
+    """In the winners' order. `jobs` has each job beside the timeout of its file."""
+    from tuner.checking import check_winners
     from tuner.ops import OP_NAMES, get_op
 
-    named = [(job, timeout_s) for job, timeout_s in jobs if job.op.name == winner.op]
-    listed = [(job, timeout_s) for job, timeout_s in named if any(map(winner.is_for, job.workloads))]
-    if listed or (named and winner.op not in OP_NAMES):
-        job, timeout_s = (listed or named)[0]
-        return job.op, timeout_s
-    return get_op(winner.op) if winner.op in OP_NAMES else None, None
+    places_by_op: dict[tuple[str, int | None], list[int]] = {}
+    for place, each in enumerate(winners):
+        places_by_op.setdefault((each.op, _job_number(each, [job for job, _ in jobs])), []).append(place)
+    found: dict[int, Verdict] = {}
+    for (name, number), places in places_by_op.items():
+        if number is None:
+            op, its_timeout_s = get_op(name) if name in OP_NAMES else None, None
+        else:
+            op, its_timeout_s = jobs[number][0].op, jobs[number][1]
+        tell(f"{name}: checking {plural(len(places), 'winner')}")
+        verdicts = check_winners(
+            op,
+            [winners[place] for place in places],
+            threshold=share,
+            timeout=timeout_s or its_timeout_s,
+            starting=lambda workload: tell(f"  {workload}"),
+        )
+        found.update(zip(places, verdicts, strict=True))
+    return [found[place] for place in range(len(winners))]
+
+
+def _job_number(winner: Winner, jobs: Sequence[Job]) -> int | None:
+    """The job that has the winner's workload. Failing that, any job of its op, unless the op is built in."""
+    from tuner.ops import OP_NAMES
+
+    named = [number for number, job in enumerate(jobs) if job.op.name == winner.op]
+    listed = (number for number in named if any(map(winner.is_for, jobs[number].workloads)))
+    return next(listed, named[0] if named and winner.op not in OP_NAMES else None)
 
 
 def _row(verdict: Verdict) -> dict[str, Any]:
