@@ -194,10 +194,8 @@ def check(inputs: Path, only: list[str]) -> bool:
     for count in WORKLOADS:
         # No real time is slower than these, so none is taken twice.
         known = {"op": "total", "variant": "chunks", "gpu": "cpu", "arch": "cpu", "status": "ok", "timing": "cpu"}
-        trials = [
-            Trial(**known, workload=f"n{n}", options={"n": n}, config={"parts": 2}, time_us=1e6)
-            for n in range(1000, 1000 + count)
-        ]
+        known |= {"config": {"parts": 2}, "time_us": 1e6, "reference": "reference"}
+        trials = [Trial(**known, workload=f"n{n}", options={"n": n}) for n in range(1000, 1000 + count)]
         file = inputs / f"winners-{count}.json"
         export(tuner.store.to_frame(trials), "json", file)
         runs["command"].append(seconds(command("check", file, "--sweep", sweep_file)))

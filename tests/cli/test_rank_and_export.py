@@ -36,7 +36,7 @@ def test_rank_shows_ties_torch_the_floor_and_whole_configs(cli, store):
     out = cli("rank", store).out
     assert "pool [bold]stem[/] :smile: on H100" in out
     assert out.count("1= ") == 2
-    assert "5.00x Torch's speed  1.25x the floor" in out
+    assert "5.00x the speed of aten  1.25x the floor" in out
     assert " ".join(f"{name}={value}" for name, value in LONG.items()) in out
     assert "no winner: no config was verified and timed (1 crashed)" in out
     assert "BLOCK=32" not in out

@@ -100,3 +100,10 @@ def test_rank_and_export_say_if_a_winner_of_ours_was_not_verified(cli, fields, u
     ranked = cli("rank", "s").out
     assert ("not verified" in ranked, "imported" in ranked) == (unverified, "imported" in fields)
     assert ("not verified" in cli("export", "s", "--out", "best.py").err) == unverified
+
+
+def test_each_row_is_set_beside_the_baseline_of_its_own_origin_by_name(cli):
+    untuned = replace(trial("A", 0, 8.0), variant="untuned", config={}, baseline=True)
+    store("s", replace(trial("A", 1, 1.0), imported=True), trial("A", 2, 2.0), untuned)
+    assert [row["speedup"] for row in cli("rank", "s", "--json").json()] == [None, 4.0, 1.0]
+    assert "4.00x the speed of untuned" in cli("rank", "s").out

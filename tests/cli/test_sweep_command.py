@@ -183,7 +183,7 @@ def test_the_summary_of_a_gpu_sweep(cli, job, script):
     assert [(row["config"]["how"], row["tied_with"]) for row in winners] == [("a", 1), ("b", 1)]
 
     text = cli("sweep", job("add"))
-    assert "5.00x Torch's speed  1.25x the floor" in text.out
+    assert "5.00x the speed of aten  1.25x the floor" in text.out
     assert "2 configs tie for first" in text.out
     assert "1 workload skipped" in text.out
     assert "CPU" not in text.out

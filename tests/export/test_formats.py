@@ -152,7 +152,7 @@ def test_the_python_module_never_takes_one_gpu_for_another(write):
 def test_the_python_module_says_when_torch_won(write, caplog):
     module = runpy.run_path(str(write("python", [BEST, replace(TRIALS[-2], time_us=1.0)])))
     assert module["lookup"]("add", "small", BEST.gpu).variant == "tile"
-    assert "the Torch call torch is the fastest" in caplog.text
+    assert "the baseline torch is the fastest" in caplog.text
 
 
 def test_ck_reads_back_with_the_tile_the_traits_and_the_problem(write, caplog):

@@ -35,13 +35,17 @@ def rank(frame: pd.DataFrame, top: int | None = None) -> pd.DataFrame:
 
 def winners(frame: pd.DataFrame) -> pd.DataFrame:
     """The best row of each workload and gpu, with the best baseline's time and the speedup over it."""
-    best = rank(frame, top=1)
-    baselines = rank(frame.take(np.flatnonzero(frame["baseline"])))
+    return beside_baselines(rank(frame, top=1), frame)
+
+
+def beside_baselines(rows: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows with `baseline_variant`, `baseline_us` and `speedup`, from the fastest baseline of each in the frame."""
     # An imported time is never the yardstick for one of ours, nor the other way round.
     key = [*GROUP, "imported"] if "imported" in frame else GROUP
-    fastest = baselines.groupby(key, observed=True, as_index=False).agg(baseline_us=("time_us", "min"))
-    baseline_us = best[key].merge(fastest, how="left", on=key)["baseline_us"]
-    return best.assign(baseline_us=baseline_us, speedup=baseline_us / best["time_us"])
+    fastest = rank(frame.take(np.flatnonzero(frame["baseline"]))).sort_values("time_us").drop_duplicates(key)
+    found = rows[key].merge(fastest[[*key, "variant", "time_us"]], how="left", on=key).set_axis(rows.index)
+    speedup = found["time_us"] / rows["time_us"]
+    return rows.assign(baseline_variant=found["variant"], baseline_us=found["time_us"], speedup=speedup)
 
 
 def standings(frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.arrays.IntegerArray]:

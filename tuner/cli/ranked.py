@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from tuner.analysis import rank, winners
 from tuner.analysis.groups import GROUP
+from tuner.analysis.ranking import beside_baselines, rank
 from tuner.analysis.rows import Row, plain_rows
 from tuner.cli.output import config_text, plural, say, time_text
 
 _COLUMNS = (
     *("op", "workload", "variant", "gpu", "arch", "rank", "tied_with", "time_us", "spread_us", "timing", "baseline"),
-    *("baseline_us", "speedup", "floor_us", "floor_ratio", "bandwidth_gbs", "reference", "error"),
+    *("baseline_variant", "baseline_us", "speedup", "floor_us", "floor_ratio", "bandwidth_gbs", "reference", "error"),
     *("smem_bytes", "registers", "spills", "imported", "config"),
 )
 _TIMING_REMARKS = {"eager": "timed by eager launches, which inflate short kernels"}
@@ -28,8 +28,7 @@ def ranked_rows(frame: pd.DataFrame, top: int) -> list[Row]:
     """The `top` best trials of each workload and gpu as plain values, each beside its baseline."""
     ranked = rank(frame)
     ranked["tied_with"] = ranked.groupby([*GROUP, "rank"])["rank"].transform("size") - 1
-    best = ranked.groupby(GROUP).head(top).merge(winners(ranked)[[*GROUP, "baseline_us"]], on=GROUP, how="left")
-    best["speedup"] = best["baseline_us"] / best["time_us"]
+    best = beside_baselines(ranked.groupby(GROUP).head(top), ranked)
     return [{name: row[name] for name in _COLUMNS} for row in plain_rows(best)]
 
 
@@ -44,11 +43,11 @@ def say_ranked(rows: Sequence[Row], *, indent: int) -> None:
     remarks = []
     if best["tied_with"]:
         remarks.append(f"{plural(best['tied_with'] + 1, 'config')} tie for first within the noise")
-    yardsticks = [
-        f"{name} {time_text(best[column])}"
-        for name, column in (("Torch", "baseline_us"), ("memory floor", "floor_us"))
-        if best[column] and not (column == "baseline_us" and best["baseline"])
-    ]
+    yardsticks = []
+    if best["baseline_us"] and not best["baseline"]:
+        yardsticks.append(f"{best['baseline_variant']} {time_text(best['baseline_us'])}")
+    if best["floor_us"]:
+        yardsticks.append(f"memory floor {time_text(best['floor_us'])}")
     if yardsticks:
         remarks.append(", ".join(yardsticks) + _where(best))
     if not best["imported"]:
@@ -65,9 +64,9 @@ def no_winner_text(statuses: Mapping[str, int]) -> str:
 
 def _headline(row: Row) -> str:
     parts = [time_text(row["time_us"], row["spread_us"]) + _where(row)]
-    parts.append(f"{row['variant']} (Torch)" if row["baseline"] else row["variant"])
+    parts.append(f"{row['variant']} (baseline)" if row["baseline"] else row["variant"])
     if row["speedup"] and not row["baseline"]:
-        parts.append(f"{row['speedup']:.2f}x Torch's speed")
+        parts.append(f"{row['speedup']:.2f}x the speed of {row['baseline_variant']}")
     if row["floor_ratio"]:
         parts.append(f"{row['floor_ratio']:.2f}x the floor")
     if row["imported"] and row["variant"] != "imported":

@@ -85,7 +85,7 @@ def export(
     lists = [] if portfolio is None else portfolios(rows, portfolio)
     if portfolio is not None:
         if not lists and not rows.empty:
-            raise TunerError("There is no portfolio to export: only Torch calls were timed. Leave out --portfolio.")
+            raise TunerError("There is no portfolio to export: only baselines were timed. Leave out --portfolio.")
         rows = pd.concat([each.trials for each in lists]) if lists else rows
     top = top if top is not None else portfolio or (None if kind.all_trials else 1)
     rows = _current(rows) if top is None else rank(rows, top)

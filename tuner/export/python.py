@@ -54,9 +54,9 @@ def configs(op, gpu, variant=None):
 
 
 def usable(frame: pd.DataFrame) -> pd.DataFrame:
-    """A Torch call is no `triton.Config`, so the best config takes its place."""
+    """A baseline is no `triton.Config`, so the best config takes its place."""
     for op, workload, gpu, variant in rank(frame, 1).query("baseline")[[*GROUP, "variant"]].to_numpy():
-        _log.warning("%s %s on %s: the Torch call %s is the fastest, and is not exported.", op, workload, gpu, variant)
+        _log.warning("%s %s on %s: the baseline %s is the fastest, and is not exported.", op, workload, gpu, variant)
     return frame[~frame["baseline"] & (frame["config"] != "{}")]
 
 

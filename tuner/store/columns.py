@@ -19,8 +19,9 @@ _REST = tuple(field.name for field in fields(Trial) if field.name not in (*LEADI
 TRAILING = (*_OUTCOME, *_REST, *_DERIVED, "config")
 """The columns after the parameters."""
 
+_BESIDE_BASELINE = ("baseline_variant", "baseline_us", "speedup")
 # `param_rank` is itself renamed, so that it cannot meet a renamed `rank`.
-_TAKEN = re.compile(f"(param_)*({'|'.join([*LEADING, *TRAILING, 'baseline_us', 'speedup'])})")
+_TAKEN = re.compile(f"(param_)*({'|'.join([*LEADING, *TRAILING, *_BESIDE_BASELINE])})")
 
 
 def column_of(parameter: str) -> str:

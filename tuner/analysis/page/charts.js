@@ -58,7 +58,7 @@ function winnersChart(winners, gpus) {
   });
   const summaries = winners.map((row) => [
     `${figure(row.time_us)} µs${row.gpu === "cpu" ? " on the CPU" : ""}`,
-    row.baseline ? "Torch" : row.speedup && `${row.speedup.toFixed(1)}× Torch's speed`,
+    row.baseline ? row.variant : row.speedup && `${row.speedup.toFixed(1)}× ${row.baseline_variant}'s speed`,
     row.floor_ratio && `${row.floor_ratio.toFixed(2)}× floor`,
   ].filter(Boolean).join(" · "));
   const starts = indices(names).filter((index) => names[index]);
@@ -68,7 +68,7 @@ function winnersChart(winners, gpus) {
   })).filter((_, index) => index % 2 === 0);
   const traces = [
     spans, ...dots,
-    marks("Torch", "baseline_us", { symbol: "diamond-open", size: 9, color: ORANGE, line: { width: 2 } }),
+    marks("baseline", "baseline_us", { symbol: "diamond-open", size: 9, color: ORANGE, line: { width: 2 } }),
     marks("floor", "floor_us", { symbol: "line-ns-open", size: 15, color: "#111827", line: { width: 1.5 } }),
     { x: [null], y: [0], yaxis: "y2", showlegend: false },
   ];

@@ -31,7 +31,8 @@ _POINT_BYTES = 200
 _MOST_LEVELS = 24
 _MOST_AXES = 8
 _REASON_CHARACTERS = 200
-_WINNER = [*GROUP, "variant", "config", "baseline", "time_us", "baseline_us", "speedup", "floor_us", "floor_ratio"]
+_WINNER = [*GROUP, "variant", "config", "baseline", "time_us", "floor_us", "floor_ratio"]
+_WINNER += ["baseline_variant", "baseline_us", "speedup"]
 _REPORTED = ["smem_bytes", "registers", "spills", "reason"]
 
 
