@@ -10,6 +10,7 @@ def run() -> None:
         from tuner.measure import warm_up
 
         warm_up()  # The workers import torch, which is the longest step, while this process imports all else.
+    if sys.argv[1:2] != ["run"]:  # The user's program may rely on its garbage being collected.
         atexit.register(gc.freeze)  # Python would otherwise search all of pandas for garbage as it exits.
 
     from tuner.cli import main

@@ -71,11 +71,9 @@ def sweep(
     settings = Settings(
         search=search, seed=seed, budget=budget, trials=trials, timeout=timeout, only=only, priors=priors, gpus=gpus
     )
-    if gpus is not None and ray is not None:
-        raise TunerError("gpus chooses among this machine's GPUs, and ray uses all that a cluster has free; give one")
     sweeper = Sweeper(op, workloads, settings, arch=arch, out=out, progress=progress)
     try:
-        with joined(ray, [op]) as cluster:
+        with joined(ray, [op], gpus) as cluster:
             if cluster is None:
                 warm_up()
             import_module("tuner.store.frames")  # It is needed at the end, and the workers are not up yet.
@@ -85,8 +83,12 @@ def sweep(
     return to_frame(sweeper.trials)
 
 
-def joined(ray: str | Cluster | None, ops: Sequence[Op]) -> contextlib.AbstractContextManager[Cluster | None]:
+def joined(
+    ray: str | Cluster | None, ops: Sequence[Op], gpus: Gpus | None = None
+) -> contextlib.AbstractContextManager[Cluster | None]:
     """The cluster at an address, held for several sweeps of these ops."""
+    if gpus is not None and ray is not None:
+        raise TunerError("gpus chooses among this machine's GPUs, and ray uses all that a cluster has free; give one")
     if not isinstance(ray, str):
         return contextlib.nullcontext(ray)
     from tuner.measure.cluster import Cluster

@@ -311,3 +311,21 @@ def test_a_cluster_of_two_models_loses_a_node_with_two_gpus(nodes, script, monke
     frame = tuner.sweep(op, workloads(1), search="exhaustive", ray=nodes.address, progress=remove_the_node)
     assert Counter(zip(frame["gpu"], frame["status"], strict=True)) == {("Alpha", "ok"): 20, ("Beta", "ok"): 20}
     assert doomed not in nodes.worker_nodes
+
+
+def test_timing_starts_once_the_vote_is_decided_and_late_configs_are_still_judged(cards, tmp_path):
+    cards("cpu", "cpu")
+    timed = tmp_path / "timed"
+
+    def fn(x, n):
+        while n == 4 and x.is_meta and not timed.exists():
+            time.sleep(0.02)
+        return x if x.is_meta else x + (n == 4)
+
+    def progress(event):
+        if isinstance(event, Trial):
+            timed.touch()
+
+    op = tuner.Op("vote", [tuner.Variant("fn", fn, {"n": range(5)})], lambda _, device: torch.ones(2, device=device))
+    frame = tuner.sweep(op, [tuner.Workload("w")], search="exhaustive", gpus="all", timeout=20, progress=progress)
+    assert dict(zip(frame["n"], frame["status"], strict=True)) == dict(enumerate(["ok"] * 4 + ["wrong"]))

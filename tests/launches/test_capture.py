@@ -51,7 +51,8 @@ def sweeps(monkeypatch):
         place = {"op": op.name, "workload": workload.name, "options": workload.options, "gpu": "cpu", "arch": "cpu"}
         outcome = {"variant": "kernel", "status": "ok", "reference": "default"}
         return [
-            Trial(**place, **outcome, config=each, time_us=0.9 ** sum(each.values())) for each in op.variants[0].space
+            Trial(**place, **outcome, config=each, time_us=0.9 ** sum(v for v in each.values() if v != "None"))
+            for each in op.variants[0].space
         ]
 
     monkeypatch.setattr(outcomes, "trials_of", trials_of)
@@ -245,6 +246,34 @@ def test_a_step_that_changes_the_result_never_wins(device):
         normalise_blocks[(1,)](torch.rand(64, device=device), 64, 32)
     verdicts = {(each.config["BLOCK"] == 32, each.status) for each in session.results[0].trials}
     assert {status for is_callers, status in verdicts if not is_callers} - {"duplicate"} == {"wrong"}
+
+
+def test_stages_change_nothing_without_a_matrix_product_and_are_not_compiled(no_gpu):
+    kernel, args = triton.jit(summed), (torch.ones(256), torch.ones(1), 256, 3, 64)
+    assert len({kernel.warmup(*args, grid=(1,), num_stages=each).asm["ptx"] for each in (1, 3, 5)}) == 1
+    with tuner.capture(sweep={"summed": {"num_stages": [1, 3, 5]}}) as session:
+        kernel[(1,)](*args)
+    assert [(each.status, each.compile_s) for each in session.results[0].trials[1:]] == [("duplicate", None)] * 2
+
+
+def test_a_matrix_product_in_a_callee_gets_stages_and_a_limit_on_registers(no_gpu, sweeps, winners, spy):
+    @triton.jit
+    def square(tile):
+        return tl.dot(tile, tile)
+
+    @triton.jit
+    def kernel(x):
+        places = x + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
+        tl.store(places, square(tl.load(places)))
+
+    path = winners(lambda: kernel[(1,)](torch.ones(256)))
+    winners(lambda: kernel[(1,)](torch.ones(256), maxnreg=64))
+    assert [values(op)["maxnreg"] for op in sweeps] == [[255, "None"], [64, 255]]
+    assert sweeps[0].variants[0].kernel_key is None
+    launches = spy(kernel)
+    with tuner.apply(path):
+        kernel[(1,)](torch.ones(256), maxnreg=64)
+    assert launches[0]["maxnreg"] == 255
 
 
 def test_a_pinned_winner_fits_only_its_own_launch(no_gpu, winners, spy):

@@ -23,6 +23,7 @@ from tuner.space import Config, Space
 METHOD = 1
 """Raise it when verification or timing changes so that old trials cannot be compared with new ones."""
 _LEADERS = 5
+_NOT_RUN = ("compile_error", "too_large", "compiled", "duplicate", "abandoned")
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,18 @@ class Ledger:
         """Announce the funnels, and take over the stored trials that a new measurement would only repeat."""
         for name, entry in self.entries.items():
             space = entry.space
-            counts: dict[str, Any] = {"enumerated": space.cartesian, "rejected": space.rejected, "valid": space.size}
-            where: dict[str, Any] = {"variant": name, "arch": self._job.arch.name, "context": entry.context}
-            self._emit(Funnel(**self._place, **where, **counts, recorded_at=time.time()))
+            self._emit(
+                Funnel(
+                    **self._place,
+                    variant=name,
+                    arch=self._job.arch.name,
+                    context=entry.context,
+                    enumerated=space.cartesian,
+                    rejected=space.rejected_as_applied,
+                    valid=space.size,
+                    recorded_at=time.time(),
+                )
+            )
         current = [
             trial
             for trial in stored
@@ -103,13 +113,7 @@ class Ledger:
 
     def record(self, candidate: Candidate, build: Build, outcome: Outcome, reference: str = "") -> Trial:
         entry = self.entries[candidate.variant]
-        compiled = build.kernels or outcome.status in (
-            "compile_error",
-            "too_large",
-            "compiled",
-            "duplicate",
-            "abandoned",
-        )
+        compiled = build.kernels or outcome.status in _NOT_RUN
         failed_on_cpu = self._job.device == "cpu" and not (compiled or outcome.reason.startswith(COMPILING))
         trial = Trial(
             **self._place,

@@ -12,7 +12,7 @@ NO_MAJORITY = "no result is given by more configs than any other; pass a referen
 
 
 class Vote:
-    def __init__(self, lab: Lab, passed: Sequence[Candidate]) -> None:
+    def __init__(self, lab: Lab, passed: Sequence[Candidate], configs: int) -> None:
         """`passed` are stored trials that agreed with an earlier majority. They vote as one camp."""
         self._lab = lab
         self._turn = threading.Lock()
@@ -20,6 +20,7 @@ class Vote:
         self.incumbent = passed[0] if passed else None
         self._votes = Counter(passed[0] for _ in passed)
         """By the first config that gave each result."""
+        self._most_votes = min(len(passed) + VOTERS, configs)
 
     def cast(self, candidate: Candidate, *, small: bool) -> Outcome | None:
         """Count a config's result, or give the failure that kept it from having one."""
@@ -32,7 +33,14 @@ class Vote:
             self._votes[[*leaders, candidate][side]] += 1
         return None
 
+    @property
+    def is_decided(self) -> bool:
+        """True once the configs that have not voted could not change the winner."""
+        counts = list(self._votes.values())
+        first, second, *_ = sorted([*counts, 0, 0], reverse=True)
+        return first > second + max(0, self._most_votes - sum(counts))
+
     def winner(self) -> Candidate | None:
         """None if no result has more votes than every other."""
-        top = self._votes.most_common(2)
+        top = Counter(dict(self._votes)).most_common(2)  # A copy, as a late vote may be coming in.
         return top[0][0] if len(top) == 1 or (top and top[0][1] > top[1][1]) else None

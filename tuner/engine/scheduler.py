@@ -87,7 +87,9 @@ class Scheduler:
                 self._claim(trial.launches or None, candidate)
         if self._verified_by == "majority":
             passed = [each for each, trial in trials.items() if trial.reference and trial.status in ("ok", "compiled")]
-            self._vote = Vote(self._lab, passed)
+            entries = self._ledger.entries.values()
+            configs = sum(each.space.size if each.only is None else len(each.only) for each in entries)
+            self._vote = Vote(self._lab, passed, configs)
             self._reference = self._vote.incumbent
 
     def _advance(self) -> bool:
@@ -96,7 +98,8 @@ class Scheduler:
             self._stopped = True
             self._shift.cancel(running_too=False)
         has_more = self._start_some()
-        if self._voters and not self._builds and not self._runs:
+        is_decided = self._vote is not None and self._vote.is_decided and not self._needs_idle_cores
+        if self._voters and (is_decided or not (self._builds or self._runs)):
             self._end_vote()
             return True
         if self._cpu_calls and not self._builds:
@@ -171,7 +174,9 @@ class Scheduler:
             self._submit(candidate, build)
 
     def _voted(self, candidate: Candidate, build: Build, failure: Outcome | None) -> None:
-        if failure is None:
+        if failure is None and self._vote is None:
+            self._submit(candidate, build)  # It was decided without this one.
+        elif failure is None:
             self._voters.append((candidate, build))
         elif self._only_compiled(build) and failure.status == "raised":
             self._finish(candidate, build, Outcome("compiled", f"not checked: the interpreter raised {failure.reason}"))

@@ -73,5 +73,7 @@ def rebuilt(config: Config, objects: Mapping[tuple[str, Value], Any], pre_hook: 
 
 
 def constants_of(config: Config) -> str:
-    """The identity of all but the warps and stages."""
-    return identity({name: value for name, value in config.items() if name not in ("num_warps", "num_stages")})
+    """The identity of all but the warps, the stages and the limit on registers."""
+    return identity(
+        {name: value for name, value in config.items() if name not in ("num_warps", "num_stages", "maxnreg")}
+    )

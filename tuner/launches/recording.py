@@ -43,6 +43,7 @@ class Recorded:
     snapshot: Snapshot | None = None
     choices: Choices | None = None
     has_new_constants: bool = False
+    is_pipelined: bool = True
     events: list[tuple[Any, Any]] = field(default_factory=list)
 
     @functools.cached_property
@@ -154,6 +155,7 @@ class Recorder:
             except Exception:  # A prune hook may know only the listed values.
                 recorded.choices = Choices.of(call, [original, *call.pruned(own)])
             call.resolve(original)  # So it is the first of the choices.
+            recorded.is_pipelined = widening.is_pipelined(call)
             recorded.has_new_constants = widening.has_new_constants(recorded.choices, own)
         except TunerError as error:
             self.mistake = self.mistake or error

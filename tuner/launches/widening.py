@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import itertools
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence, Set
+
+import torch
 
 from tuner.errors import TunerError
 from tuner.launches.arguments import grid_of
@@ -14,6 +18,8 @@ from tuner.launches.configs import constants_of, encode, encode_all, objects_of,
 from tuner.launches.grid_ties import tied_to_grid
 from tuner.launches.loop_steps import loop_steps
 from tuner.launches.relaunch import Choices
+from tuner.measure import triton_api
+from tuner.measure.fingerprint import kernels_in
 from tuner.measure.triton_api.wrappers import OPTIONS, Call, TritonConfig, config_from
 from tuner.mistakes import mistakes_at, unknown
 from tuner.space import Space, Value
@@ -21,8 +27,10 @@ from tuner.space.sweep_kernels import KernelSpec
 from tuner.space.values import typed
 
 MOST_CONFIGS = 100_000
-_MOST_WIDENED = 6000
+_MOST_WIDENED = 12_000
 _MOST_STEPS = 2
+_ALL_REGISTERS = 255
+"""No limit at all, but ptxas schedules differently once it is told so: one FP8 GEMM ran 1.2 times as fast."""
 _STAGES = (1, 2, 3, 4, 5)
 _WARPS = (1, 2, 4, 8, 16, 32)
 _SMALLEST_TILE = 16
@@ -33,14 +41,14 @@ _log = logging.getLogger("tuner")
 
 def own_configs(call: Call, spec: KernelSpec | None) -> list[TritonConfig]:
     """The autotuner's list, or else the caller's values of all that will be varied."""
-    return call.own_configs(list(spec.parameters if spec else _step_sizes(call)))
+    return call.own_configs(list(spec.parameters) if spec else [*_step_sizes(call), "maxnreg"])
 
 
 def choices_for(call: Call, original: TritonConfig, spec: KernelSpec | None) -> Choices:
     """The original comes first. The kernel's prune hooks judge all others."""
     own = own_configs(call, spec)
     if spec is None and not call.is_autotuned:
-        return Choices.of(call, [original, *map(config_from, _product(_step_sizes(call) | _options(own)))])
+        return Choices.of(call, [original, *map(config_from, _product(_step_sizes(call) | _options(call, own)))])
     names = (spec.parameters.keys() if spec else original.kwargs.keys()) - set(OPTIONS)
     unread = {name for name in names if not _grid_follows(call, original, name)}
     fixed = unread & tied_to_grid(call.kernel, tiles_only=unread != names) if unread else set()
@@ -75,7 +83,7 @@ def has_new_constants(choices: Choices, own: Sequence[TritonConfig]) -> bool:
 def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str]) -> list[TritonConfig]:
     """Every listed combination of constants with more warps and stages and, where the grid follows, nearby sizes."""
     bases = [(each.all_kwargs(), each.pre_hook) for each in {constants_of(encode(each)): each for each in own}.values()]
-    options = _options(own)
+    options = _options(call, own)
     alike = all(each.kwargs.keys() == own[0].kwargs.keys() and each.pre_hook == own[0].pre_hook for each in own)
     if own[0].kwargs.keys() - fixed and alike:
         listed = {
@@ -116,8 +124,21 @@ def _step_sizes(call: Call) -> dict[str, list[int]]:
     return sizes
 
 
-def _options(own: Sequence[TritonConfig]) -> dict[str, list[int]]:
-    return {"num_warps": _warps(own), "num_stages": sorted({*_STAGES, *(each.num_stages or 1 for each in own)})}
+def _options(call: Call, own: Sequence[TritonConfig]) -> dict[str, Sequence[object]]:
+    limits = [each.maxnreg for each in own]
+    is_callers = call.is_autotuned and "maxnreg" in call.named()
+    if is_pipelined(call) and not torch.version.hip and not is_callers:
+        limits.append(_ALL_REGISTERS)
+    stages = sorted({*_STAGES, *(each.num_stages or 1 for each in own)})
+    return {"num_warps": _warps(own), "num_stages": stages, "maxnreg": _distinct(limits)}
+
+
+def is_pipelined(call: Call) -> bool:
+    """Triton applies a launch's `num_stages` only to loops with a matrix product or a TMA descriptor."""
+    kernels = kernels_in([call.kernel, *filter(triton_api.is_kernel, call.named().values())])
+    words = (word for each in kernels for word in re.findall(r"\w+", ast.unparse(triton_api.kernel_tree(each))))
+    has_descriptor = any(hasattr(each, "block_shape") for each in call.named().values())
+    return has_descriptor or any(re.search(r"^dot|mma|descriptor", word) for word in words)
 
 
 def _warps(own: Sequence[TritonConfig]) -> list[int]:

@@ -19,6 +19,7 @@ from tuner.measure import cache, timing, torch_state, triton_api
 from tuner.measure.cargo import Cargo
 from tuner.measure.case import Case
 from tuner.measure.job import DISTURBED, Candidate, Job, Outcome
+from tuner.measure.machine import waking
 from tuner.measure.parcel import Parcel, pack
 from tuner.measure.verify import Expectation
 from tuner.measure.watch import Watch, throttle_of
@@ -68,6 +69,7 @@ class Bench:
             torch.cuda.init()
             self._driver = threading.Thread(target=triton_api.start_driver)
             self._driver.start()
+            waking(job.device).join()
             torch.cuda.set_device(job.device)
             triton_api.use_allocator(lambda size: torch.empty(size, dtype=torch.uint8, device=job.device))
             self._stopwatch = timing.Stopwatch()

@@ -25,6 +25,8 @@ from tuner.measure.regions import span_bytes
 from tuner.measure.worker import notify, printed, telling_line
 from tuner.records import Status
 
+_LIKE = (torch.empty_like, torch.zeros_like, torch.randn_like)
+
 
 class _Refused(BaseException):
     """Not an `Exception`, so that a launcher's own fallback cannot swallow it."""
@@ -157,10 +159,7 @@ class _Trace(TorchFunctionMode):
     ) -> Any:
         args = [_off_gpu(each) if func is torch.Tensor.to else each for each in args]
         kwargs = {name: _off_gpu(each) if name == "device" else each for name, each in (kwargs or {}).items()}
-        if func is torch.empty_like and args and args[0].is_contiguous() and "memory_format" not in kwargs:
-            result = args[0].new_empty(args[0].shape, **kwargs)  # empty_like imports SymPy here: half a second.
-        else:
-            result = func(*args, **kwargs)
+        result = _without_sympy(func, args, kwargs)
         if result is None or isinstance(result, torch.Tensor | tuple | list):
             self.note(getattr(func, "__name__", ""), args, kwargs, result)
         return result
@@ -188,6 +187,16 @@ class _Trace(TorchFunctionMode):
 
     def digest(self) -> str:
         return "" if self._opaque else self._digest.hexdigest()[:16]
+
+
+def _without_sympy(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls it. On the meta device the commonest allocations would import SymPy, which takes half a second."""
+    if kwargs.keys() <= {"dtype", "device"}:
+        if func is torch.randn and str(kwargs.get("device")) == "meta":
+            return torch.empty(*args, **kwargs)
+        if func in _LIKE and args and str(kwargs.get("device", args[0].device)) == "meta" and args[0].is_contiguous():
+            return args[0].new_empty(args[0].shape, **kwargs)
+    return func(*args, **kwargs)
 
 
 def _off_gpu(device: Any) -> Any:

@@ -135,10 +135,14 @@ def serve() -> None:
 
 
 def _preload() -> None:
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(interval_s / 25)  # The hashing thread waits this long for the GIL, twice for each megabyte.
     hashing = import_module("tuner.measure.triton_api").hash_installation_in_background()
     import_module("tuner.measure.compiler")
     import_module("tuner.measure.bench")
+    import_module("triton.experimental.gluon.nvidia.hopper")  # Each worker's first launch would import it.
     hashing.join()
+    sys.setswitchinterval(interval_s)
 
 
 def _fork(control: socket.socket, descriptors: list[int], scratch: str) -> int:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import platform
 import re
+import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from typing import Any
 import torch
 
 from tuner.measure import triton_api
+from tuner.measure.buffers import bits, checksum
+from tuner.measure.compare import Target
 from tuner.measure.job import Machine
 from tuner.space.archs import ARCHS, Arch
 
@@ -32,6 +36,7 @@ class Probe:
         if self._device != "cpu" and torch.cuda.is_available():
             properties = torch.cuda.get_device_properties(self._device)
             gpu, arch, device = properties.name, arch_of(properties), self._device
+            waking(device)
             device_id = hashlib.sha256(str(properties.uuid).encode()).hexdigest()[:8]
         model = re.search(r"model name\s*:\s*(.*)", Path("/proc/cpuinfo").read_text())
         processor = model[1] if model else platform.machine()
@@ -39,12 +44,20 @@ class Probe:
         return Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment(), device_id)
 
 
-def wake(device: str) -> None:
-    """Make a CUDA context, and load the kernels that every workload starts with."""
+@functools.cache
+def waking(device: str) -> threading.Thread:
+    """Makes a CUDA context and loads the verifier's kernels, which takes 0.3 s, while the first configs compile."""
+    thread = threading.Thread(target=_wake, args=(device,), daemon=True)
+    thread.start()
+    return thread
+
+
+def _wake(device: str) -> None:
     with contextlib.suppress(Exception):  # The worker's first call meets the same error, and can report it.
         torch.cuda.set_device(device)
-        triton_api.start_driver()
-        torch.rand(1, device=device).neg().abs().max().isfinite().item()
+        values = torch.ones(16, dtype=torch.float16, device=device)
+        Target(values).error(torch.where(bits(values) != ~bits(values), values, values))
+        torch.equal(checksum(values.view(torch.uint8)), checksum(values.view(torch.uint8)))
 
 
 def arch_of(properties: Any) -> Arch:

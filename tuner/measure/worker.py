@@ -255,7 +255,7 @@ def work(descriptor: int, scratch: str) -> None:
     role, setting, device = _caller.recv()
     _enter(role, setting, scratch)
     if device is not None:
-        resolve_name("tuner.measure.machine:wake")(device)
+        resolve_name("tuner.measure.machine:waking")(device)
     inherited = set(local_modules())
     held: Any = None
     while True:
