@@ -246,3 +246,8 @@ def test_ctrl_c_keeps_and_prints_the_best_so_far(job):
     first = Path("first").read_text()
     assert result["jobs"][0]["workloads"][0]["winners"][0]["config"] == {"how": first}
     assert list(tuner.load("results/local")["how"]) == [first]
+
+
+def test_gpus_beside_ray_is_refused_before_a_cluster_is_joined(cli, job, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tuner.measure.cluster", None)
+    assert "give one" in cli("sweep", job("add"), "--gpus", "all", "--ray", "unused").mistake()

@@ -70,7 +70,7 @@ def sweep(
     from tuner.space.sweep_file import seconds
     from tuner.store import Store
 
-    target, chosen = arch_option(arch), _gpus_option(gpus, ray)
+    target, chosen = arch_option(arch), _gpus_option(gpus)
     options: dict[str, Any] = {
         "budget": None if budget is None else seconds(budget, "--budget"),
         "timeout": None if timeout is None else seconds(timeout, "--timeout"),
@@ -96,7 +96,7 @@ def sweep(
     by_job = [[Tally(job.op.name, [workload.name for workload in job.workloads], bool(winners))] for job in jobs]
     interrupted, lost = False, None
     try:
-        with tuning.joined(ray, [job.op for job in jobs]) as cluster:
+        with tuning.joined(ray, [job.op for job in jobs], chosen) as cluster:
             common = {"arch": arch and target.name, "out": out, "priors": priors, "gpus": chosen, "ray": cluster}
             _run(jobs, listed, by_job, settings, common, started)
     except KeyboardInterrupt:
@@ -120,13 +120,9 @@ def sweep(
         raise typer.Exit(EXIT_NO_RESULT)
 
 
-def _gpus_option(text: str | None, ray: str | None) -> Gpus | None:
+def _gpus_option(text: str | None) -> Gpus | None:
     if text is None:
         return None
-    if ray is not None:
-        raise TunerError(
-            "--gpus chooses among this machine's GPUs, and --ray uses all that a cluster has free; give one"
-        )
     if text.strip().lower() == "all":
         return "all"
     words = text.replace(",", " ").split()
