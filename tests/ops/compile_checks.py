@@ -86,6 +86,11 @@ def main(arch):
             assembly("pooling", variant, STEM | options | {"shape": [batch, *STEM["shape"][1:]]}, config)
             assert kernels[-1].hash == binary, (variant, batch)
 
+    # Where LLVM sees that int16 indices come in pairs, these abort the process.
+    routed = first | {"shape": [2, 8, 28, 28], "backward": True, "dtype": "fp32", "index_format": "compact"}
+    for stride, width in ((1, 4), (2, 8)):
+        assembly("pooling", "row", STEM | routed | {"stride": stride}, patch | {"patch_h": 1, "patch_w": width})
+
     for stride, dilation in ((2, 3), (3, 2), (4, 6), (5, 9), (7, 512)):
         options = {"shape": [1, 1, dilation + 40], "window": 2, "stride": stride, "dilation": dilation, "padding": 1}
         code = assembly("pooling", "gather", options | {"backward": True}, {"elements": 8, "num_warps": 8})

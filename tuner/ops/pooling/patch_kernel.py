@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.language import target_info
 
 from tuner.ops.pooling.kernels import share, stored_index, wait_for_inputs
 
@@ -149,6 +150,17 @@ def _columns(start: tl.tensor, LENGTH: tl.constexpr, CHANNELS: tl.constexpr, WAR
 
 
 @triton.jit
+def _hidden(indices: tl.tensor, WARPS: tl.constexpr) -> tl.tensor:
+    """The same values, by way of an empty statement that costs no instruction.
+
+    Triton 3.6's LLVM vectorises comparisons that it can trace to pairs of int16, and may then abort the process.
+    """
+    if WARPS is not None and target_info.is_cuda():
+        indices = tl.inline_asm_elementwise("", "=r,0", [indices.to(tl.int32)], tl.int32, is_pure=True, pack=1)
+    return indices
+
+
+@triton.jit
 def _load(
     pointers: tl.tuple,
     place: tl.tuple,
@@ -169,6 +181,8 @@ def _load(
         index = _widen(index, LENGTH, WARPS)
         if POOL.backward:
             indices = tl.load(pointers[1] + offsets + shift, mask=mask).to(index.dtype) - index
+            if pointers[1].dtype.element_ty == tl.int16:
+                indices = _hidden(indices, WARPS)
         else:
             indices = index + _real(_columns(start, LENGTH, CHANNELS, WARPS), AXIS)
     if CHANNELS == 0:
