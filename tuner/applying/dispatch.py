@@ -28,17 +28,14 @@ _MOST_PLANS = 4096
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """One workload's call. It takes the tensors among the op's arguments, in their order."""
+    """One workload's call."""
 
     choice: Choice
     run: Callable[..., Any]
-    gpu_index: int | None
+    """It takes the tensors among the op's arguments, in their order. Calling the plan does the same."""
 
     def __call__(self, *tensors: torch.Tensor) -> Any:
-        if self.gpu_index is None or self.gpu_index == torch._C._cuda_getDevice():
-            return self.run(*tensors)
-        with torch.cuda.device(self.gpu_index):
-            return self.run(*tensors)
+        return self.run(*tensors)
 
 
 class Dispatcher:
@@ -93,7 +90,9 @@ class Dispatcher:
                         raise
                     failure = error
                     continue
-            plan = self._plans[key] = Plan(choice, run, device.index if device.type == "cuda" else None)
+            if device.type == "cuda" and torch.cuda.device_count() > 1:
+                run = functools.partial(_on_gpu, device.index, run)
+            plan = self._plans[key] = Plan(choice, run)
             return plan
         raise TunerError(f"{self._op.name} has no config for {workload.name} on {gpu_of(device)[0]}") from failure
 
@@ -133,6 +132,13 @@ class Dispatcher:
     @functools.cached_property
     def _shipped(self) -> list[Winner]:
         return [] if self._shipped_file is None else read(self._shipped_file)
+
+
+def _on_gpu(index: int, run: Callable[..., Any], *tensors: torch.Tensor) -> Any:
+    if index == torch._C._cuda_getDevice():
+        return run(*tensors)
+    with torch.cuda.device(index):
+        return run(*tensors)
 
 
 def _bound(fn: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:

@@ -9,7 +9,8 @@ import copy
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -18,6 +19,12 @@ from tuner.measure import triton_api
 
 _Maker: TypeAlias = Callable[[list[Any]], Any]
 """Makes a value from a call's *slots*: its input tensors, then those that it allocates."""
+_Allocation: TypeAlias = tuple[int, tuple[int, ...], tuple[int, ...], torch.dtype]
+"""A slot, and its tensor's shape, strides and dtype."""
+_Pointer: TypeAlias = tuple[int, int, int]
+"""An argument's position, the slot that it points into, and its offset in bytes."""
+_Launch: TypeAlias = tuple[Callable[..., Any], list[Any], list[_Pointer], list[tuple[int, _Maker]]]
+"""A launcher and its arguments, with gaps for the pointers and for the other values that hold a tensor."""
 
 _ALLOCATIONS = {"empty", "empty_strided", "empty_like", "new_empty", "new_empty_strided"}
 _VIEWS = {"__get__", "__getitem__", "as_strided", "contiguous", "detach", "expand", "flatten", "narrow", "permute"}
@@ -25,26 +32,12 @@ _VIEWS |= {"reshape", "select", "squeeze", "t", "transpose", "unflatten", "unsqu
 _QUESTIONS = {"__get__", "__len__", "data_ptr", "dim", "element_size", "get_device", "is_contiguous", "numel", "size"}
 _QUESTIONS |= {"is_floating_point", "storage_offset", "stride"}
 
+_MOST_DESCRIPTORS = 128
+"""Kept for each argument. A model's layers of one shape share a replay, each with its own weights."""
 _SCRATCH_ALIGNMENT = 512
 """That of torch's own allocations on a GPU."""
 
 _recording = threading.Lock()
-
-
-class _Allocation(NamedTuple):
-    slot: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-
-
-class _Launch(NamedTuple):
-    launcher: Callable[..., Any]
-    template: list[Any]
-    """Its arguments, with a gap for each of the following."""
-    pointers: list[tuple[int, int, int]]
-    """An argument's position, the slot that it points into, and its offset in bytes."""
-    others: list[tuple[int, _Maker]]
 
 
 class _NotReplayable(BaseException):
@@ -127,7 +120,7 @@ class _Tape(TorchFunctionMode):
             return result
         if name in _ALLOCATIONS and result.device == self._roots[0].device:
             self._slots[id(result)] = len(self._roots), result
-            self._allocations.append(_Allocation(len(self._roots), tuple(result.shape), result.stride(), result.dtype))
+            self._allocations.append((len(self._roots), tuple(result.shape), result.stride(), result.dtype))
             self._roots.append(result)
         elif name in _VIEWS and result.untyped_storage() is args[0].untyped_storage():
             self._slots[id(result)] = self._slot(args[0]), result
@@ -146,23 +139,23 @@ class _Tape(TorchFunctionMode):
             elif _holds_tensor(value):
                 others.append((position, self._maker(value)))
                 template[position] = None
-        self._launches.append(_Launch(launcher, template, pointers, others))
+        self._launches.append((launcher, template, pointers, others))
         return compiled
 
     def player(self, result: Any) -> Callable[..., Any]:
         """All the scratch tensors, which only kernels see, become parts of one allocation in a last slot."""
         make_result, last = self._maker(result), len(self._roots)
-        allocations = [each for each in self._allocations if each.slot in self._made_from]
+        allocations = [each for each in self._allocations if each[0] in self._made_from]
         starts, size = {}, 0
-        for slot in {each.slot for each in self._allocations} - self._made_from:
+        for slot in {each[0] for each in self._allocations} - self._made_from:
             starts[slot] = size + -size % _SCRATCH_ALIGNMENT
             size = starts[slot] + self._roots[slot].untyped_storage().nbytes()
         if starts:
-            allocations.append(_Allocation(last, (size,), (1,), torch.uint8))
-        for launch in self._launches:
-            launch.pointers[:] = [
+            allocations.append((last, (size,), (1,), torch.uint8))
+        for _, _, pointers, _ in self._launches:
+            pointers[:] = [
                 (position, last, starts[slot] + offset) if slot in starts else (position, slot, offset)
-                for position, slot, offset in launch.pointers
+                for position, slot, offset in pointers
             ]
         return _player(len(self._allocations) + 1, allocations, self._launches, make_result, self._roots[0].device)
 
@@ -184,7 +177,9 @@ class _Tape(TorchFunctionMode):
         elif _is_descriptor(value):
             blank = copy.copy(value)
             blank.base = None
-            return functools.partial(_descriptor, blank, self._maker(value.base))
+            base = self._maker(value.base)
+            at_address = functools.lru_cache(_MOST_DESCRIPTORS)(functools.partial(_descriptor, blank))
+            return lambda tensors: at_address(base(tensors).data_ptr())
         elif value is None or isinstance(value, int | float | str):
             return lambda _: value
         raise _NotReplayable
@@ -199,9 +194,10 @@ def _view(slot: int, shape: Sequence[int], strides: Sequence[int], offset: int, 
     return tensors[slot].as_strided(shape, strides, tensors[slot].storage_offset() + offset)
 
 
-def _descriptor(blank: Any, base: _Maker, tensors: list[torch.Tensor]) -> Any:
+def _descriptor(blank: Any, address: int) -> Any:
+    """A launcher reads only the address of its base, so it can be kept without keeping a tensor alive."""
     descriptor = object.__new__(type(blank))  # Its own checks passed when it was recorded.
-    vars(descriptor).update(vars(blank), base=base(tensors))
+    vars(descriptor).update(vars(blank), base=SimpleNamespace(data_ptr=lambda: address))
     return descriptor
 
 

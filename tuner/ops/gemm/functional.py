@@ -82,7 +82,7 @@ def _multiply(a: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, ue8m0: bool, 
     key = (ue8m0, *[(t.shape, t.stride(), t.dtype, t.device, t.data_ptr() % _ALIGNMENT) for t in tensors])
     plan = _dispatcher.get(key)
     if plan is not None:
-        return plan(*tensors)  # type: ignore[no-any-return]
+        return plan.run(*tensors)  # type: ignore[no-any-return]
 
     _check(a, b, sfb, *held)
     (m, k), n = a.shape, b.shape[0]

@@ -11,7 +11,6 @@ import torch
 
 from tuner import Dispatcher, Workload
 from tuner.applying.choosing import Choice
-from tuner.applying.dispatch import Plan
 from tuner.ops.eager import can_launch, direct_apply
 from tuner.ops.pooling import OP
 from tuner.ops.pooling.aten import dense, differentiable_backward
@@ -47,19 +46,22 @@ class Runner:
     def run(self, source: torch.Tensor, indices: torch.Tensor | None = None) -> Any:
         if indices is None:
             key: Hashable = (self, source.data_ptr() % 16)
-            return (DISPATCHER.get(key) or self._plan(key, source))(source)
+            plan = DISPATCHER.get(key)
+            return self._first_run(key, source) if plan is None else plan.run(source)
         key = (self, source.data_ptr() % 16, indices.data_ptr() % 16)
-        return (DISPATCHER.get(key) or self._plan(key, source, indices))(source, indices)
+        plan = DISPATCHER.get(key)
+        return self._first_run(key, source, indices) if plan is None else plan.run(source, indices)
 
-    def _plan(self, key: Hashable, source: torch.Tensor, *indices: torch.Tensor) -> Plan | Callable[..., Any]:
+    def _first_run(self, key: Hashable, source: torch.Tensor, *indices: torch.Tensor) -> Any:
         """A layer's binaries are all compiled when it is first met, so that no other batch size needs one."""
         pooling = self.pooling
         if not source.numel():
             target, new_indices = allocate(source, pooling)
-            return lambda *_: target if new_indices is None else (target, new_indices)
-        batches = sorted(self._batches(), key=lambda batch: -abs(math.log(batch / pooling.batch)))
-        arguments = (source.detach(), pooling, *indices)
-        return [DISPATCHER.plan(key, self._workload(batch), *arguments) for batch in batches][-1]
+            return target if new_indices is None else (target, new_indices)
+        # The nearest batch size goes last, so its plan is the one that stays under the key.
+        for batch in sorted(self._batches(), key=lambda batch: -abs(math.log(batch / pooling.batch))):
+            plan = DISPATCHER.plan(key, self._workload(batch), source.detach(), pooling, *indices)
+        return plan.run(source, *indices)
 
     def _batches(self) -> set[int]:
         """The batch sizes at which this layer has winners, or else the one at which it was first met."""

@@ -23,7 +23,7 @@ from tuner.ops.scale_factors.layouts import (
 from tuner.ops.scale_factors.problems import Transform
 from tuner.ops.scale_factors.readers import DEEPGEMM_LAYOUTS, why_not_deepgemm
 from tuner.ops.scale_factors.running import check_tensor, refuse, transformed, untraced
-from tuner.ops.scale_factors.transforms import lay_out
+from tuner.ops.scale_factors.transforms import moved
 from tuner.space.archs import DEFAULT_ARCH, Arch, get_arch
 from tuner.space.operations import cdiv
 
@@ -53,7 +53,7 @@ def transform_sf_into_required_layout(
     _check_sizes(sf, mn, k, gran_mn, gran_k, num_groups)
     layout = _required(gran_mn, gran_k, _DTYPES[sf.dtype], _family(arch, sf.device), bool(disable_ue8m0_cast))
     if layout is MN_MAJOR:
-        return lay_out(sf, layout)
+        return moved(sf, layout)
     if layout is K_MAJOR:
         if not (sf.is_contiguous() or MN_MAJOR_DENSE.holds(sf.shape, sf.stride(), sf.shape)):
             _refuse("not_contiguous", f"sf has strides {sf.stride()}; pass sf.contiguous(), or its dense transpose")
@@ -82,7 +82,7 @@ def transform_k_grouped_sf_into_required_layout(
     if sizes not in known:
         _refuse("recipe", f"recipe is {sizes}; for groups along K on {family}, pass {' or '.join(map(str, known))}")
     if (family, sf.dtype) == ("sm90", torch.float32):
-        return lay_out(sf, MN_MAJOR)
+        return moved(sf, MN_MAJOR)
     if family not in K_GROUPED.archs or sf.dtype not in _DTYPES:
         reason = f"DeepGEMM has no K-grouped layout for {sf.dtype} on {family}; pass float32, for sm90 or sm100"
         _refuse("unknown_transformation", reason)

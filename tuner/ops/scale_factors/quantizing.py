@@ -13,7 +13,7 @@ from tuner.ops.scale_factors.allocation import empty_quantized
 from tuner.ops.scale_factors.k_groups import lengths_on, read_ks
 from tuner.ops.scale_factors.layouts import LAYOUTS, SfLayout, get_layout
 from tuner.ops.scale_factors.problems import KGroups, Quantization, why_not_quantize
-from tuner.ops.scale_factors.running import check_tensor, refuse, run, untraced
+from tuner.ops.scale_factors.running import check_tensor, launch, refuse, run, untraced
 from tuner.ops.scale_factors.transforms import restore
 
 Recipe: TypeAlias = Literal["per_token", "per_block", "mx"] | Sequence[int]
@@ -44,10 +44,10 @@ def quantize(
         raise TunerError(f"ue8m0 is {ue8m0!r}, but {layout.name} holds only powers of two; leave ue8m0 out")
     if layout.k_grouped or ks is not None:
         return _k_grouped(x, gran_mn, gran_k, layout, ks, ks_tensor)
-    if not can_launch(x):
-        q, sf = torch.ops.tuner.quantize(x.detach(), gran_mn, gran_k, layout.name, bool(ue8m0))
+    if can_launch(x):
+        q, sf = launch(x, _remembered(x.shape, x.dtype, gran_mn, gran_k, layout, bool(ue8m0)))
     else:
-        q, sf = run(x, _remembered(x.shape, x.dtype, gran_mn, gran_k, layout, bool(ue8m0)))
+        q, sf = torch.ops.tuner.quantize(x.detach(), gran_mn, gran_k, layout.name, bool(ue8m0))
     return q, sf
 
 

@@ -32,10 +32,15 @@ _DISPATCHER = Dispatcher(
 
 def run(tensor: torch.Tensor, problem: Transform | Quantization, *ks: torch.Tensor) -> Any:
     """`ks` is the lengths of the K groups, if the problem has any."""
+    if can_launch(tensor, *ks):
+        return launch(tensor, problem, *ks)
+    return torch_calls.run(tensor.detach().resolve_neg(), problem, *ks)
+
+
+def launch(tensor: torch.Tensor, problem: Transform | Quantization, *ks: torch.Tensor) -> Any:
+    """`run`, for tensors that `can_launch` has passed."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    if not can_launch(tensor, *ks):
-        return torch_calls.run(tensor.resolve_neg(), problem, *ks)
     key: tuple[Any, ...] = (problem, tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % 16)
     for lengths in ks:
         key += (len(lengths), lengths.data_ptr() % 16)
@@ -46,7 +51,7 @@ def run(tensor: torch.Tensor, problem: Transform | Quantization, *ks: torch.Tens
         if max(*tensor.shape, *problem.scales(tensor.shape)) > _LONGEST_AXIS:
             raise TunerError(f"the shape is {tuple(tensor.shape)}; split it so that no axis is longer than 2**30")
         plan = _DISPATCHER.plan(key, _workload(tensor, problem), tensor, problem, *ks)
-    return plan(tensor, *ks)
+    return plan.run(tensor, *ks)
 
 
 def transformed(sf: torch.Tensor, transform: Transform, *ks: torch.Tensor) -> torch.Tensor:

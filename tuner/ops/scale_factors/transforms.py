@@ -28,11 +28,11 @@ def lay_out(sf: torch.Tensor, layout: SfLayout | str) -> torch.Tensor:
     if layout.k_grouped:
         raise TunerError(f"{layout.name} needs its groups; call transform_k_grouped_sf_into_required_layout")
     if layout.in_words and sf.dtype == torch.int32:
-        return _moved(sf, MN_MAJOR)  # Words lie as float32 scales do.
+        return moved(sf, MN_MAJOR)  # Words lie as float32 scales do.
     if sf.dtype != torch.float32 and not (layout.element == "ue8m0" and sf.dtype in _BYTES):
         also = ", uint8 or float8_e8m0fnu" if layout.element == "ue8m0" else ""
         refuse(Rejection("dtype", f"sf is {sf.dtype}; for {layout.name}, pass float32{also}"))
-    return _moved(sf, layout)
+    return moved(sf, layout)
 
 
 @untraced
@@ -85,10 +85,11 @@ def _rearranged(sf: torch.Tensor, layout: SfLayout) -> torch.Tensor:
     check_tensor(sf, "sf")
     if sf.is_complex() or sf.dtype == torch.bool:
         refuse(Rejection("dtype", f"sf is {sf.dtype}; pass scales as bytes, integers or floats"))
-    return _moved(sf, layout if sf.element_size() == 1 else replace(layout, element="float32"))
+    return moved(sf, layout if sf.element_size() == 1 else replace(layout, element="float32"))
 
 
-def _moved(sf: torch.Tensor, layout: SfLayout) -> torch.Tensor:
+def moved(sf: torch.Tensor, layout: SfLayout) -> torch.Tensor:
+    """`lay_out`, for a tensor whose dtype has been checked."""
     transform, stored = _checked(layout, sf.shape)
     if layout.form == "matrix" and not layout.in_words and sf.stride() == stored and sf.data_ptr() % 16 == 0:
         return sf

@@ -99,7 +99,7 @@ def _run(
         sizes = {"batch": batch, "length": length, "state_dim": channels, "hidden_dim": len(A)}
         workload = Workload("x".join(map(str, sizes.values())), {**sizes, "dtype": dtype, "mode": mode})
         plan = dispatcher.plan(key, workload, *arguments)
-    results: tuple[Tensor, ...] = plan(*tensors)
+    results: tuple[Tensor, ...] = plan.run(*tensors)
     return results
 
 
