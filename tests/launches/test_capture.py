@@ -11,7 +11,6 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import tuner
 from tuner.launches import outcomes
 from tuner.launches.grid_ties import tied_to_grid
-from tuner.launches.loop_steps import loop_steps
 from tuner.measure.fingerprint import kernel_digest
 from tuner.records import Trial
 
@@ -187,89 +186,15 @@ def test_ties_to_the_grid_are_followed_through_values():
     assert tied_to_grid(triton.jit(body)) == {"A", "B"}
 
 
-def summed(x, y, n, seed, STEP: tl.constexpr):
-    lanes = tl.arange(0, STEP)
-    total = tl.zeros([STEP], tl.float32)
-    for start in range(0, n, STEP):
-        total += tl.load(x + (start + lanes))
-    tl.store(y, tl.sum(total))
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("tl.store(y, tl.sum(total))", "tl.store(y + lanes, total)"),
-        ("tl.store(y,", "tl.store(y + tl.program_id(0) * STEP,"),
-        ("total +=", "total += tl.load(y + start // 128) *"),
-        ("(start + lanes)", "lanes"),
-        ("    lanes =", "    n = tl.load(y)\n    lanes ="),
-        ("range(0, n,", "range(0, tl.load(y),"),
-        ("range(0, n,", "range(seed, n,"),
-        ("    total =", "    lanes += 1\n    total ="),
-    ],
-)
-def test_a_constant_with_any_other_use_is_no_loop_step(old, new):
-    kernel = triton.jit(summed)
-    assert loop_steps(kernel) == {"STEP": {"n"}}
-    kernel._unsafe_update_src(kernel.src.replace(old, new))
-    assert loop_steps(kernel) == {}
-
-
-@pytest.mark.parametrize(("n", "steps"), [(128, [16, 32, 64, 128]), (192, [16, 32, 64]), (200, [16, 32, 64, 128, 256])])
-def test_a_loops_step_is_varied_but_never_past_an_end_that_may_have_no_mask(no_gpu, sweeps, n, steps):
-    with tuner.capture():
-        triton.jit(summed)[(1,)](torch.ones(256), torch.ones(1), n, 3, 64)
-    assert values(sweeps[0])["STEP"] == steps
-
-
-def test_a_pinned_step_fits_another_seed_but_not_another_length(no_gpu, winners, spy):
-    kernel = triton.jit(summed)
-
-    def program(n=128, seed=3):
-        kernel[(1,)](torch.ones(256), torch.ones(1), n, seed, STEP=64)
-
-    path = winners(program)
-    launches = spy(kernel)
-    with tuner.apply(path):
-        program(seed=77), program(n=192)
-    assert [each["STEP"] for each in launches] == [128, 64]
-
-
-def test_a_step_that_changes_the_result_never_wins(device):
-    @triton.jit
-    def normalise_blocks(x, n, BLOCK: tl.constexpr):
-        for start in range(0, n, BLOCK):
-            offsets = start + tl.arange(0, BLOCK)
-            tl.store(x + offsets, tl.load(x + offsets) / tl.sum(tl.load(x + offsets)))
-
-    with tuner.capture(trials=6, search="random") as session:
-        normalise_blocks[(1,)](torch.rand(64, device=device), 64, 32)
-    verdicts = {(each.config["BLOCK"] == 32, each.status) for each in session.results[0].trials}
-    assert {status for is_callers, status in verdicts if not is_callers} - {"duplicate"} == {"wrong"}
-
-
-def test_stages_change_nothing_without_a_matrix_product_and_are_not_compiled(no_gpu):
-    kernel, args = triton.jit(summed), (torch.ones(256), torch.ones(1), 256, 3, 64)
-    assert len({kernel.warmup(*args, grid=(1,), num_stages=each).asm["ptx"] for each in (1, 3, 5)}) == 1
-    with tuner.capture(sweep={"summed": {"num_stages": [1, 3, 5]}}) as session:
-        kernel[(1,)](*args)
-    assert [(each.status, each.compile_s) for each in session.results[0].trials[1:]] == [("duplicate", None)] * 2
-
-
-def test_a_matrix_product_in_a_callee_gets_stages_and_a_limit_on_registers(no_gpu, sweeps, winners, spy):
-    @triton.jit
-    def square(tile):
-        return tl.dot(tile, tile)
-
+def test_a_matrix_product_also_gets_a_limit_on_registers_and_keeps_the_callers(no_gpu, sweeps, winners, spy):
     @triton.jit
     def kernel(x):
         places = x + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
-        tl.store(places, square(tl.load(places)))
+        tl.store(places, tl.dot(tl.load(places), tl.load(places)))
 
-    path = winners(lambda: kernel[(1,)](torch.ones(256)))
-    winners(lambda: kernel[(1,)](torch.ones(256), maxnreg=64))
+    winners(lambda: kernel[(1,)](torch.ones(256)))
+    path = winners(lambda: kernel[(1,)](torch.ones(256), maxnreg=64))
     assert [values(op)["maxnreg"] for op in sweeps] == [[255, "None"], [64, 255]]
-    assert sweeps[0].variants[0].kernel_key is None
     launches = spy(kernel)
     with tuner.apply(path):
         kernel[(1,)](torch.ones(256), maxnreg=64)

@@ -284,3 +284,12 @@ def test_torch_compile_is_offered_the_winners(no_gpu, sweeps):
 
     torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
     assert offered == [kernel.best_config]
+
+
+def test_a_wrapper_of_another_library_may_be_inside():
+    class Wrapper:
+        def __init__(self, fn):
+            self.fn, self.arg_names = fn, fn.arg_names
+
+    inner = Wrapper(triton.heuristics({})(tuned(blocks(32)).fn))
+    assert tuner.autotune(blocks(32, 64), ["n"])(inner).fn is inner

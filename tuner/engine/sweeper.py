@@ -195,7 +195,7 @@ class Sweeper:
             if crew not in self._sources:
                 self._sources[crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
                 self._built_ahead[crew] = build_ahead(shift, self._listed(shift, templates[crew], plans[crew]))
-        lab.built_ahead = self._built_ahead[crew].pop(workload.name, {})
+        lab.built_ahead = self._built_ahead.get(crew, {}).pop(workload.name, {})
         job, spaces = lab.job, self._spaces(lab.job)
         for variant, space in spaces:
             check_default(variant, space)

@@ -13,7 +13,6 @@ from tuner import winners
 from tuner.engine.settings import Settings
 from tuner.errors import TunerError
 from tuner.launches import outcomes
-from tuner.launches.configs import identity
 from tuner.launches.recording import MOST_OF_A_KERNEL, Recorded, Recorder
 from tuner.launches.relaunch import VARIANT
 from tuner.measure import warm_up
@@ -140,18 +139,13 @@ class Capture:
         result = replace(result, original=original)
         try:
             inputs = Arguments((), choices.arguments(snapshot.restored(varied=recorded.has_new_constants)))
-            kernel_key = None if recorded.is_pipelined else _all_but_stages
-            variant = Variant(VARIANT, choices.relaunch, choices.space(), original, kernel_key=kernel_key)
+            variant = Variant(VARIANT, choices.relaunch, choices.space(), original)
             op = Op(recorded.kernel, [variant], inputs, tolerance=self._tolerance)
             settings = replace(self._settings, budget=budget_s, only=choices.only(recorded.workload))
             trials = outcomes.trials_of(op, recorded.workload, settings, self._out)
         except (TunerError, MemoryError, RuntimeError) as error:
             return replace(result, reason=str(error))
         return _judged(replace(result, trials=trials), outcomes.trial_of(original, trials), outcomes.fastest(trials))
-
-
-def _all_but_stages(config: Config, arch: object) -> str:
-    return identity({name: value for name, value in config.items() if name != "num_stages"})
 
 
 def _judged(result: Result, before: Trial | None, best: Trial | None) -> Result:

@@ -9,7 +9,7 @@ import torch
 
 from tuner.launches import switches
 from tuner.measure import triton_api, warm_up
-from tuner.measure.triton_api.wrappers import TritonConfig, innermost
+from tuner.measure.triton_api.wrappers import TritonConfig, tunable_name
 
 if TYPE_CHECKING:
     from tuner.launches.autotuner import Autotuner
@@ -74,6 +74,6 @@ def autotune(
 
 
 def _is_likely_to_tune(fn: Any, store: StrPath | None) -> bool:
-    if switches.mode() != "on" or triton_api.is_interpreting():
+    if (name := tunable_name(fn)) is None or switches.mode() != "on" or triton_api.is_interpreting():
         return False
-    return not switches.folder_of(innermost(fn).fn.__name__, store).exists() and torch.cuda.device_count() > 0
+    return not switches.folder_of(name, store).exists() and torch.cuda.device_count() > 0

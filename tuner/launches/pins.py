@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ from tuner.applying.choosing import say_once
 from tuner.applying.devices import gpu_of
 from tuner.launches import arguments
 from tuner.launches.configs import constants_of, decode, digest_of, encode, find
-from tuner.launches.loop_steps import loop_steps
 from tuner.measure.triton_api import wrappers
 from tuner.measure.triton_api.wrappers import Call, Proceed, TritonConfig
 from tuner.winners import Winner
@@ -38,8 +37,8 @@ def current(winners: Sequence[Winner], call: Call) -> list[Winner]:
 class _Pin:
     winner: Winner
     config: TritonConfig
-    decisive: Collection[str] | None
-    """The runtime integers that its correctness can depend on. None for all of them, and the grid."""
+    is_authors: bool
+    """Its constants are a combination that the kernel's author chose. Only its warps and stages may be new."""
 
 
 class _Pins:
@@ -77,32 +76,21 @@ class _Pins:
                 # A file of winners is data: it may not name IR for the compiler to load.
                 settable = {*(own[0].kwargs if call.is_autotuned else ()), *call.constants} - {"ir_override"}
                 if winner.config.keys() <= settable or (is_authors and call.is_autotuned):
-                    pins.append(_Pin(winner, decode(winner.config, own), () if is_authors else _stops(call, winner)))
+                    pins.append(_Pin(winner, decode(winner.config, own), is_authors))
         return pins
-
-
-def _stops(call: Call, winner: Winner) -> set[str] | None:
-    """Where the kernel's loops stop, if the winner's constants are only their steps."""
-    steps, constants = loop_steps(call.kernel), winner.config.keys() - set(wrappers.OPTIONS)
-    if call.is_autotuned or not constants <= steps.keys():
-        return None
-    return {stop for name in constants for stop in steps[name]}
 
 
 def _fitting(pins: Sequence[_Pin], call: Call) -> Iterator[_Pin]:
     """New constants fit only the very launch that they were verified on.
 
-    The author's, and a loop's step, also fit one that differs in other runtime integers, such as a seed. The prune
-    hooks judge all.
+    The author's also fit one that differs in runtime integers, such as a seed. The prune hooks judge both.
     """
     numbers = arguments.numbers_of(call)
     for pin in sorted(pins, key=lambda each: each.winner.options.get("numbers") != numbers):
         options = pin.winner.options
-        if pin.decisive is None:
-            fits = (options.get("numbers"), options.get("grid")) == (numbers, arguments.grid_of(call))
-        else:
-            fits = all(options.get("numbers", {}).get(name) == numbers.get(name) for name in pin.decisive)
-        if fits and (not call.has_prune_hook or _passes_hook(pin, call)):
+        if not pin.is_authors and (options.get("numbers"), options.get("grid")) != (numbers, arguments.grid_of(call)):
+            continue
+        if not call.has_prune_hook or _passes_hook(pin, call):
             yield pin
 
 

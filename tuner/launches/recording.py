@@ -43,7 +43,6 @@ class Recorded:
     snapshot: Snapshot | None = None
     choices: Choices | None = None
     has_new_constants: bool = False
-    is_pipelined: bool = True
     events: list[tuple[Any, Any]] = field(default_factory=list)
 
     @functools.cached_property
@@ -109,7 +108,7 @@ class Recorder:
             raise
         if is_first and recorded.snapshot is not None:
             recorded.snapshot.note_results(call.named())
-            self._choose(call, recorded)
+            self._choose(call, recorded, uses_matrix_units=bool(triton_api.matrix_operand_types(result)))
         return result
 
     def _find(self, call: Call) -> Recorded | None:
@@ -141,7 +140,7 @@ class Recorder:
         except TunerError as error:
             recorded.problem = str(error)
 
-    def _choose(self, call: Call, recorded: Recorded) -> None:
+    def _choose(self, call: Call, recorded: Recorded, *, uses_matrix_units: bool) -> None:
         spec = self._specs.get(call.name)
         try:
             if spec is not None:
@@ -149,13 +148,12 @@ class Recorder:
             own = widening.own_configs(call, spec)
             original = call.chosen() if call.is_autotuned else own[0]
             try:
-                recorded.choices = widening.choices_for(call, original, spec)
+                recorded.choices = widening.choices_for(call, original, spec, uses_matrix_units=uses_matrix_units)
             except TunerError:
                 raise
             except Exception:  # A prune hook may know only the listed values.
                 recorded.choices = Choices.of(call, [original, *call.pruned(own)])
             call.resolve(original)  # So it is the first of the choices.
-            recorded.is_pipelined = widening.is_pipelined(call)
             recorded.has_new_constants = widening.has_new_constants(recorded.choices, own)
         except TunerError as error:
             self.mistake = self.mistake or error

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import itertools
 import logging
 import math
-import re
 from collections.abc import Mapping, Sequence, Set
 
 import torch
@@ -16,10 +14,7 @@ from tuner.errors import TunerError
 from tuner.launches.arguments import grid_of
 from tuner.launches.configs import constants_of, encode, encode_all, objects_of, rebuilt, spelled
 from tuner.launches.grid_ties import tied_to_grid
-from tuner.launches.loop_steps import loop_steps
 from tuner.launches.relaunch import Choices
-from tuner.measure import triton_api
-from tuner.measure.fingerprint import kernels_in
 from tuner.measure.triton_api.wrappers import OPTIONS, Call, TritonConfig, config_from
 from tuner.mistakes import mistakes_at, unknown
 from tuner.space import Space, Value
@@ -28,32 +23,31 @@ from tuner.space.values import typed
 
 MOST_CONFIGS = 100_000
 _MOST_WIDENED = 12_000
-_MOST_STEPS = 2
 _ALL_REGISTERS = 255
-"""No limit at all, but ptxas schedules differently once it is told so: one FP8 GEMM ran 1.2 times as fast."""
+"""The most that a thread can have. ptxas schedules differently once it is told so: one GEMM ran 1.2 times as fast."""
 _STAGES = (1, 2, 3, 4, 5)
 _WARPS = (1, 2, 4, 8, 16, 32)
 _SMALLEST_TILE = 16
 """A list that starts here or above is not taken below it: `tl.dot` and TMA need as much."""
 
+_Parameters = dict[str, Sequence[object]]
+
 _log = logging.getLogger("tuner")
 
 
 def own_configs(call: Call, spec: KernelSpec | None) -> list[TritonConfig]:
-    """The autotuner's list, or else the caller's values of all that will be varied."""
-    return call.own_configs(list(spec.parameters) if spec else [*_step_sizes(call), "maxnreg"])
+    """The autotuner's list, or else the caller's values of all that may be varied."""
+    return call.own_configs(list(spec.parameters) if spec else ["maxnreg"])
 
 
-def choices_for(call: Call, original: TritonConfig, spec: KernelSpec | None) -> Choices:
+def choices_for(call: Call, original: TritonConfig, spec: KernelSpec | None, *, uses_matrix_units: bool) -> Choices:
     """The original comes first. The kernel's prune hooks judge all others."""
     own = own_configs(call, spec)
-    if spec is None and not call.is_autotuned:
-        return Choices.of(call, [original, *map(config_from, _product(_step_sizes(call) | _options(call, own)))])
     names = (spec.parameters.keys() if spec else original.kwargs.keys()) - set(OPTIONS)
     unread = {name for name in names if not _grid_follows(call, original, name)}
     fixed = unread & tied_to_grid(call.kernel, tiles_only=unread != names) if unread else set()
     if spec is None:
-        configs = _widened(call, own, names if unread == names else fixed)
+        configs = _widened(call, own, names if unread == names else fixed, _options(call, own, uses_matrix_units))
     else:
         if fixed:
             listed = ", ".join(sorted(fixed))
@@ -80,13 +74,12 @@ def has_new_constants(choices: Choices, own: Sequence[TritonConfig]) -> bool:
     return any(constants_of(each) not in listed for each in choices.configs)
 
 
-def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str]) -> list[TritonConfig]:
-    """Every listed combination of constants with more warps and stages and, where the grid follows, nearby sizes."""
+def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str], options: _Parameters) -> list[TritonConfig]:
+    """Every listed combination of constants with all these options and, where the grid follows, nearby sizes."""
     bases = [(each.all_kwargs(), each.pre_hook) for each in {constants_of(encode(each)): each for each in own}.values()]
-    options = _options(call, own)
     alike = all(each.kwargs.keys() == own[0].kwargs.keys() and each.pre_hook == own[0].pre_hook for each in own)
-    if own[0].kwargs.keys() - fixed and alike:
-        listed = {
+    if call.is_autotuned and own[0].kwargs.keys() - fixed and alike:
+        listed: _Parameters = {
             name: _distinct([values.get(name) for values, _ in bases]) for name in bases[0][0] if name not in options
         }
         read: set[str] = set()
@@ -102,43 +95,13 @@ def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str]) -> list[T
     return [*own, *(config_from(values | each, hook) for values, hook in bases for each in _product(options))]
 
 
-def _step_sizes(call: Call) -> dict[str, list[int]]:
-    """Powers of two for each constant that the caller passes as a loop's step, and that the grid does not read."""
-    if call.is_autotuned:
-        return {}
-    named, sizes = call.named() | call.resolve(call.own_configs()[0])[0], {}
-    for name, stop_names in sorted(loop_steps(call.kernel).items())[:_MOST_STEPS]:
-        step, stops = named.get(name), [named.get(each) for each in stop_names]
-        ends = [each for each in stops if type(each) is int]
-        if name not in call.constants or type(step) is not int or step.bit_count() != 1 or len(ends) < len(stops):
-            continue
-        if not _grid_follows(call, call.own_configs([name])[0], name):
-            shorter = [step >> shift for shift in (4, 3, 2, 1) if step >> shift >= _SMALLEST_TILE]
-            # A loop that its step divides may have no mask, so a longer step must divide it too.
-            longer = [
-                each
-                for each in (2 * step, 4 * step)
-                if each < 2 * max(ends) and all(end % step or not end % each for end in ends)
-            ]
-            sizes[name] = [*shorter, step, *longer]
-    return sizes
-
-
-def _options(call: Call, own: Sequence[TritonConfig]) -> dict[str, Sequence[object]]:
+def _options(call: Call, own: Sequence[TritonConfig], uses_matrix_units: bool) -> _Parameters:
     limits = [each.maxnreg for each in own]
     is_callers = call.is_autotuned and "maxnreg" in call.named()
-    if is_pipelined(call) and not torch.version.hip and not is_callers:
+    if uses_matrix_units and not torch.version.hip and not is_callers:
         limits.append(_ALL_REGISTERS)
     stages = sorted({*_STAGES, *(each.num_stages or 1 for each in own)})
     return {"num_warps": _warps(own), "num_stages": stages, "maxnreg": _distinct(limits)}
-
-
-def is_pipelined(call: Call) -> bool:
-    """Triton applies a launch's `num_stages` only to loops with a matrix product or a TMA descriptor."""
-    kernels = kernels_in([call.kernel, *filter(triton_api.is_kernel, call.named().values())])
-    words = (word for each in kernels for word in re.findall(r"\w+", ast.unparse(triton_api.kernel_tree(each))))
-    has_descriptor = any(hasattr(each, "block_shape") for each in call.named().values())
-    return has_descriptor or any(re.search(r"^dot|mma|descriptor", word) for word in words)
 
 
 def _warps(own: Sequence[TritonConfig]) -> list[int]:
@@ -152,7 +115,7 @@ def _distinct(values: Sequence[object]) -> list[object]:
     return list({typed(spelled(each)): each for each in values}.values())
 
 
-def _nearby(values: list[object], *, is_tile: bool) -> list[object]:
+def _nearby(values: Sequence[object], *, is_tile: bool) -> Sequence[object]:
     """Powers of two, one step further each way. One that its author never varied stays, unless the grid reads it."""
     sizes = [each for each in values if type(each) is int and each > 0 and each.bit_count() == 1]
     if len(sizes) < len(values) or (len(sizes) == 1 and not is_tile):

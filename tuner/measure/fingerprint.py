@@ -35,18 +35,6 @@ def kernel_digest(kernel: Any) -> str:
     return _digest(kernel, _lasting_parts)
 
 
-def kernels_in(root: object) -> list[Any]:
-    """The kernels among these values, and all that they call."""
-    met: list[Any] = []
-
-    def parts_of(value: Any) -> Iterable[object]:
-        met.append(value)
-        return _lasting_parts(value)
-
-    _digest(root, parts_of)
-    return list(filter(triton_api.is_kernel, met))
-
-
 def _lasting_parts(value: Any) -> Iterable[object]:
     if isinstance(value, tl.constexpr):
         return [value.value]
