@@ -1,12 +1,12 @@
 """Times the drop-in pooling functions, with their shipped winners, beside their peers. It needs a GPU.
 
     python scripts/bench_pooling.py cases           spaces/pooling.toml: ATen, Inductor's max-autotune and the floor
-    python scripts/bench_pooling.py unseen          pooling_unseen.toml: ATen, and each layer's own tuned config
+    python scripts/bench_pooling.py unseen          pooling_unseen.toml: ATen and the floor
     python scripts/bench_pooling.py host            the host's time for one eager call
     python scripts/bench_pooling.py training        a training step, before and after `swap_modules` (needs torchvision)
 
-`unseen` reads `--tuned DIR`, which `tuner sweep scripts/pooling_unseen.toml --out DIR` writes. Several parts may be
-named at once.
+Several parts may be named at once. With `--tuned DIR`, `unseen` also times each layer's own winner, from
+`tuner sweep scripts/pooling_unseen.toml --out DIR`.
 """
 
 import argparse
@@ -66,8 +66,8 @@ def call_of(module, geometry):
     return lambda x, g: getattr(torch.ops.aten, f"avg_pool{rank}d_backward")(g, x, *options, None)
 
 
-def kernel_times(workload, tuned=None):
-    """Beside Inductor, or if a variant and its config are given, beside those."""
+def kernel_times(workload, tuned=None, with_inductor=False):
+    """`tuned` is a variant and its config, to time as one more peer."""
     source, geometry, *indices = inputs(workload, "cuda")
     tensors = theirs = [source, *indices]
     if geometry.backward:
@@ -77,7 +77,7 @@ def kernel_times(workload, tuned=None):
     if tuned:
         fn = next(resolve_name(each.fn) for each in pooling.OP.variants if each.name == tuned[0])
         calls["tuned"] = (lambda x, *rest: fn(x, geometry, *rest, **tuned[1]), tensors)
-    else:
+    if with_inductor:
         calls["inductor"] = (inductor(call_of(functional, geometry)), theirs)
     results = {name: leaves(function(*arguments)) for name, (function, arguments) in calls.items()}["ours"]
     for got, want in zip(results, leaves(reference(source, geometry, *indices)), strict=True):
@@ -122,11 +122,12 @@ def training_times(name, options):
 
 def tasks(part, tuned):
     if part == "cases":
-        return [partial(kernel_times, each) for each in workloads(SCRIPTS.parent / "spaces/pooling.toml")]
+        cases = workloads(SCRIPTS.parent / "spaces/pooling.toml")
+        return [partial(kernel_times, each, with_inductor=True) for each in cases]
     if part == "unseen":
-        frame = tuner.load(tuned)
-        best = {row["workload"]: (row["variant"], config_of(row)) for _, row in frame[frame["rank"] == 1].iterrows()}
-        return [partial(kernel_times, each, best[each.name]) for each in workloads(SCRIPTS / "pooling_unseen.toml")]
+        rows = tuner.load(tuned).query("rank == 1").iterrows() if tuned else ()
+        best = {row["workload"]: (row["variant"], config_of(row)) for _, row in rows}
+        return [partial(kernel_times, each, best.get(each.name)) for each in workloads(SCRIPTS / "pooling_unseen.toml")]
     if part == "host":
         return [partial(host_times, name, each) for name in ("max_pool2d", "avg_pool2d") for each in (False, True)]
     googlenet = {"aux_logits": False, "init_weights": False}
@@ -150,8 +151,6 @@ def main():
     parser.add_argument("parts", nargs="+", choices=["cases", "unseen", "host", "training"])
     parser.add_argument("--tuned", type=Path)
     arguments = parser.parse_args()
-    if "unseen" in arguments.parts and arguments.tuned is None:
-        parser.error("unseen needs --tuned DIR")
     listed = [(part, task) for part in arguments.parts for task in tasks(part, arguments.tuned)]
     rows = side_by_side([task for _, task in listed])
     for part in arguments.parts:
