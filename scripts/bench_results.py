@@ -87,6 +87,7 @@ def synthetic(kind: Kind, workloads: int, gpus: str, configs: int) -> Iterator[T
                 spread_us=0.02 if status == "ok" else None,
                 compile_s=generator.uniform(0.2, 2),
                 floor_us=10.0,
+                timing="graph",
                 reference="reference",
                 launches=f"{workload:08x}{number - (status == 'duplicate'):08x}",
                 options=options,

@@ -96,7 +96,7 @@ def test_a_whole_float_in_a_cache_is_the_int_of_a_table(cli, write):
     [({"reference": ""}, True), ({"reference": "default"}, False), ({"imported": True}, False)],
 )
 def test_rank_and_export_say_if_a_winner_of_ours_was_not_verified(cli, fields, unverified):
-    store("s", replace(trial("A", 1, 1.0), **{"reference": ""} | fields))
+    store("s", replace(trial("A", 1, 1.0), **{"reference": "", "timing": "graph"} | fields))
     ranked = cli("rank", "s").out
     assert ("not verified" in ranked, "imported" in ranked) == (unverified, "imported" in fields)
     assert ("not verified" in cli("export", "s", "--out", "best.py").err) == unverified

@@ -50,7 +50,7 @@ def say_ranked(rows: Sequence[Row], *, indent: int) -> None:
         yardsticks.append(f"memory floor {time_text(best['floor_us'])}")
     if yardsticks:
         remarks.append(", ".join(yardsticks) + _where(best))
-    if not best["imported"]:
+    if best["timing"] and not best["imported"]:
         remarks += [_TIMING_REMARKS.get(best["timing"], ""), _REFERENCE_REMARKS.get(best["reference"], "")]
     for remark in filter(None, remarks):
         say(remark, indent=indent)

@@ -138,6 +138,6 @@ def _describe(frame: pd.DataFrame) -> str:
 
 
 def _warn_of_unverified(rows: pd.DataFrame) -> None:
-    unverified = rows["rank"].notna() & (rows["reference"] == "") & ~rows["imported"]
-    for op in rows["op"][unverified].unique():
+    timed_by_a_sweep = rows["rank"].notna() & (rows["timing"] != "") & ~rows["imported"]
+    for op in rows["op"][timed_by_a_sweep & (rows["reference"] == "")].unique():
         _log.warning("%s returns and writes nothing, so its exported configs are timed but not verified.", op)
