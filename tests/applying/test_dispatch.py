@@ -193,6 +193,12 @@ def test_a_replays_scratch_tensors_are_aligned_and_do_not_overlap(launched):
     assert out.untyped_storage().nbytes() == 400
 
 
+@pytest.mark.triton
+def test_a_call_that_passes_an_address_as_a_number_is_not_replayed(launched):
+    assert replay_of(lambda x: add_kernel[(1,)](x, x, x, 4, BLOCK=64) and None, [torch.zeros(4)])
+    assert not replay_of(lambda x: add_kernel[(1,)](x, x, x, x.data_ptr() + 4, BLOCK=64) and None, [torch.zeros(4)])
+
+
 CAPTURED = torch.zeros(4)
 
 

@@ -8,44 +8,27 @@ import re
 import sys
 from pkgutil import resolve_name
 
-import triton
-from triton.backends.compiler import GPUTarget
-
 from tuner import Workload
+from tuner.measure import triton_api
 from tuner.ops import get_op
 from tuner.ops.pooling.tiles import TILE_PARAMETERS
 from tuner.space.archs import get_arch
 
-TARGETS = {"sm90": GPUTarget("cuda", 90, 32), "gfx942": GPUTarget("hip", "gfx942", 64)}
 WIDE_LOAD = {"sm90": r"ld\.global\.v4\.b32", "gfx942": r"_load_dwordx4 v"}
 STEM = {"shape": [64, 64, 112, 112], "window": 3, "stride": 2, "padding": 1}
 
 
-class Offline:
-    def __init__(self, target):
-        self.target = target
-
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device=None):
-        return 0
-
-    def get_current_target(self):
-        return self.target
-
-
 def main(arch):
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
-    triton.runtime.driver.set_active(Offline(TARGETS[arch]))
-    kernels, run = [], triton.JITFunction.run
-    triton.JITFunction.run = lambda *args, **kwargs: kernels.append(run(*args, **kwargs | {"warmup": True}))
+    triton_api.compile_for(get_arch(arch))
+    kernels = []
 
     def assembly(op_name, variant_name, options, config):
         op, workload = get_op(op_name), Workload("case", options)
         [variant] = (each for each in op.variants if each.name == variant_name)
         assert variant.space_for(workload, get_arch(arch)).why(config) is None, config
-        resolve_name(variant.fn)(*resolve_name(op.inputs)(workload, "meta"), **config)
+        with triton_api.intercept(lambda launch, _: kernels.append(launch.compile())):
+            resolve_name(variant.fn)(*resolve_name(op.inputs)(workload, "meta"), **config)
         return kernels[-1].asm["ptx" if arch == "sm90" else "amdgcn"]
 
     def pooling(tile, variant="tile", **options):
@@ -60,7 +43,7 @@ def main(arch):
     assert pooling(tall) != pooling(tall, "tile_ck_order")
     assert pooling(tall) == pooling((512, 8, 1, 1, 64, 2, 1, 1)), "tiles with one layout are one kernel"
 
-    vector = (128 * TARGETS[arch].warp_size // 8, 1, 2, 1, 512, 1, 8, 1)
+    vector = (128 * get_arch(arch).warp_size // 8, 1, 2, 1, 512, 1, 8, 1)
     assert len(re.findall(WIDE_LOAD[arch], pooling(vector))) == 9
     assert kernels[-1].metadata.shared == 0
     for options in ({"shape": [2049, 8, 1024, 1024]}, {"shape": [2, 8, 9, 9, 9], "reduce_op": "avg", "dtype": "bf16"}):

@@ -129,6 +129,8 @@ class _Tape(TorchFunctionMode):
         return result
 
     def add_launch(self, launch: triton_api.Launch) -> Any:
+        if any(map(self._is_address, launch.runtime_arguments())):
+            raise _NotReplayable
         compiled, launcher, template = launch.load()
         pointers, others = [], []
         for position, value in enumerate(template):
@@ -183,6 +185,13 @@ class _Tape(TorchFunctionMode):
         elif value is None or isinstance(value, int | float | str):
             return lambda _: value
         raise _NotReplayable
+
+    def _is_address(self, value: Any) -> bool:
+        """A number from `data_ptr` would point into this call's tensors in every later one."""
+        if isinstance(value, tuple):
+            return any(map(self._is_address, value))
+        storages = (root.untyped_storage() for root in self._roots)
+        return type(value) is int and any(0 <= value - each.data_ptr() < each.nbytes() for each in storages)
 
     def _slot(self, tensor: torch.Tensor) -> int:
         if id(tensor) not in self._slots:
