@@ -293,3 +293,10 @@ def test_a_wrapper_of_another_library_may_be_inside():
 
     inner = Wrapper(triton.heuristics({})(tuned(blocks(32)).fn))
     assert tuner.autotune(blocks(32, 64), ["n"])(inner).fn is inner
+
+
+def test_a_new_key_of_a_list_reads_no_other_keys_trials(no_gpu, sweeps, store):
+    kernel = tuned(blocks(32, 64))
+    launch(kernel, "cpu", 100), launch(kernel, "cpu", 200)
+    assert len({each.parent for each in store.rglob("*.parquet")}) == 2
+    assert len(tuner.load(store)) == 4

@@ -7,6 +7,7 @@ import inspect
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -115,9 +116,12 @@ class Finder:
             raise Unsendable(failure)
         raise TunerError(f"{self._call.name} has no correct config for {self._workload.name}: {failure}")
 
-    def _sweep(self, store: StrPath | None) -> list[Trial]:
+    def _sweep(self, store: Path | None) -> list[Trial]:
         call, options = self._call, self._options
         choices = replace(Choices.of(call, self._configs), try_all=not options.is_space and not options.settings.search)
+        if store is not None and choices.try_all:
+            # Only a search learns from other keys. Reading their trials would make each new key slower than the last.
+            store /= arguments.short_digest(self._workload.options)
         default = self._default and choices.full(encode(self._default))
         variant = Variant(VARIANT, choices.relaunch, choices.space(), default)
         reference = options.reference and functools.partial(with_what_it_names, options.reference)
