@@ -53,7 +53,10 @@ def python(*args, **options):
 
 def first_call(work, options):
     cases = [(count, who) for count in options.configs for who in ("tuner", "triton")]
-    waiting = [start(work, HERE / "first_call.py", who, count, cache=f"cache-{who}-{count}") for count, who in cases]
+    waiting = [
+        start(work, HERE / "first_call.py", who, count, options.kernel, cache=f"cache-{number}")
+        for number, (count, who) in enumerate(cases)
+    ]
     for process in waiting:
         os.read(process.stdout.fileno(), 1)  # It has imported torch and Triton, and has not touched the GPU.
     print("configs  decorator  first call  since imports  kernel    launch")
@@ -141,6 +144,7 @@ def main():
     parser.add_argument("--budget", default="60s")
     parser.add_argument("--sweep", type=os.path.abspath, help="a sweep file for the libraries' kernels")
     parser.add_argument("--configs", type=int, nargs="+", default=[4, 16, 64])
+    parser.add_argument("--kernel", choices=["rms_norm", "matmul"], default="rms_norm")
     parser.add_argument("--m", type=int, nargs="+", default=[1, 64, 512, 4096])
     parser.add_argument("--sizes", nargs="+", default=["1000x768", "20000x3072", "200000x3072"])
     parser.add_argument("--ways", nargs="+", choices=["sweep", "tune", "autotune", "run", "triton"])
