@@ -93,13 +93,13 @@ def host_times(name, gradient):
     return lambda: {"case": name + ", with a gradient" * gradient, **host_us(calls)}
 
 
-def training_times(name, options):
-    """Milliseconds, for a batch of 128 in channels-last with bfloat16 autocast."""
+def training_times(name, options, batch):
+    """Milliseconds a step, in channels-last with bfloat16 autocast. At a small batch, the host may set the pace."""
     import torchvision
 
     model = torchvision.models.get_model(name, **options).to("cuda", memory_format=torch.channels_last)
-    images = torch.randn(128, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
-    labels = torch.randint(1000, (128,), device="cuda")
+    images = torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
+    labels = torch.randint(1000, (batch,), device="cuda")
 
     def steps(model, optimizer, count=4):
         torch.cuda.synchronize()
@@ -117,7 +117,12 @@ def training_times(name, options):
     runs = {who: partial(steps, each, torch.optim.SGD(each.parameters(), 1e-3)) for who, each in models.items()}
     for run in runs.values():
         run(1)
-    return lambda: {"case": name, **pd.DataFrame({who: run() for who, run in runs.items()} for _ in range(7)).median()}
+
+    def measure():
+        samples = pd.DataFrame({who: run() for who, run in runs.items()} for _ in range(7))
+        return {"case": f"{name}, batch {batch}", **samples.median()}
+
+    return measure
 
 
 def tasks(part, tuned):
@@ -131,7 +136,8 @@ def tasks(part, tuned):
     if part == "host":
         return [partial(host_times, name, each) for name in ("max_pool2d", "avg_pool2d") for each in (False, True)]
     googlenet = {"aux_logits": False, "init_weights": False}
-    return [partial(training_times, "resnet50", {}), partial(training_times, "googlenet", googlenet)]
+    models = [("resnet50", {}, 128), ("googlenet", googlenet, 128), ("googlenet", googlenet, 512)]
+    return [partial(training_times, *each) for each in models]
 
 
 def report(part, rows):
