@@ -61,7 +61,7 @@ class Snapshot:
 
 def _on_host(region: Region) -> torch.Tensor:
     data = torch.empty(region.size, dtype=torch.uint8, device="cpu")
-    data[region.lead :] = region.data
+    region.copy_to(data)
     return data
 
 

@@ -29,7 +29,7 @@ CLEAR_LOSS = 1.15
 """A config this much slower than the best gets no second look."""
 
 _INTERPRETED = "checked in the interpreter"
-_FINAL_ROUNDS = 8
+_FEWEST_ROUNDS, _FINAL_ROUNDS = 3, 8
 _SLOW_LOOK_US = 500_000
 
 
@@ -51,6 +51,12 @@ class _Subject:
 
     def __call__(self) -> Any:
         return self.call()
+
+
+def _is_won(samples: Sequence[Sequence[float]]) -> bool:
+    """True if every sample of one finalist is faster than every sample of the others."""
+    leader, *others = sorted(samples, key=min)
+    return all(max(leader) < min(each) for each in others)
 
 
 class Bench:
@@ -205,7 +211,7 @@ class Bench:
                     notify(index)
                     samples[index] += looks[index][0]()
                 reasons.append(self._disturbance())
-                if time.monotonic() > end:
+                if time.monotonic() > end or (len(reasons) >= _FEWEST_ROUNDS and not any(reasons) and _is_won(samples)):
                     break
         except (Exception, SystemExit) as error:
             return index, self._failure(error)

@@ -82,7 +82,7 @@ def ship(tensors: Sequence[torch.Tensor]) -> Iterator[Cargo]:
             stack.callback(os.close, descriptor)
             os.ftruncate(descriptor, region.size)
             crate = Crate(region.size, region.data.device, f"/proc/{os.getpid()}/fd/{descriptor}")
-            host = crate.host()[region.lead :].copy_(region.data)
+            host = region.copy_to(crate.host())
             if index in in_place:
                 stack.callback(region.data.copy_, host)
                 crate = replace(crate, handle=stack.enter_context(_lend(region.data)))

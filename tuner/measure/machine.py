@@ -36,12 +36,14 @@ class Probe:
         if self._device != "cpu" and torch.cuda.is_available():
             properties = torch.cuda.get_device_properties(self._device)
             gpu, arch, device = properties.name, arch_of(properties), self._device
-            waking(device)
             device_id = hashlib.sha256(str(properties.uuid).encode()).hexdigest()[:8]
         model = re.search(r"model name\s*:\s*(.*)", Path("/proc/cpuinfo").read_text())
         processor = model[1] if model else platform.machine()
         versions = str(torch.__version__), triton_api.version()
-        return Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment(), device_id)
+        machine = Machine(gpu, arch, device, processor, *versions, triton_api.compile_environment(), device_id)
+        if device != "cpu":
+            waking(device)
+        return machine
 
 
 @functools.cache
