@@ -146,7 +146,7 @@ def main():
     parser.add_argument("--configs", type=int, nargs="+", default=[4, 16, 64])
     parser.add_argument("--kernel", choices=["rms_norm", "matmul"], default="rms_norm")
     parser.add_argument("--m", type=int, nargs="+", default=[1, 64, 512, 4096])
-    parser.add_argument("--sizes", nargs="+", default=["1000x768", "20000x3072", "200000x3072"])
+    parser.add_argument("--sizes", nargs="+", default=["1000x768", "80000x768", "800000x768"])
     parser.add_argument("--ways", nargs="+", choices=["sweep", "tune", "autotune", "run", "triton"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
