@@ -21,3 +21,22 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the golden data is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def fill_gpu():
+    """Takes the GPU's memory until the test ends. The workers must start in what is left."""
+    import torch
+
+    from tuner.measure import shut_down
+
+    ballast = []
+
+    def fill(leaving):
+        shut_down()
+        torch.cuda.empty_cache()
+        ballast.append(torch.empty(torch.cuda.mem_get_info()[0] - leaving, dtype=torch.uint8, device="cuda"))
+
+    yield fill
+    ballast.clear()
+    torch.cuda.empty_cache()

@@ -289,7 +289,7 @@ def test_tf32_gets_its_own_tolerance():
 
 
 @pytest.mark.gpu
-def test_an_input_too_large_to_copy_is_used_in_place_and_left_unchanged():
+def test_an_input_too_large_to_copy_is_used_in_place_and_left_unchanged(fill_gpu):
     def launch(x, BLOCK):
         y = launch_double(x[:1024], BLOCK)
         if BLOCK == 32:
@@ -299,13 +299,10 @@ def test_an_input_too_large_to_copy_is_used_in_place_and_left_unchanged():
         return y
 
     x = torch.ones(1 << 29, device="cuda")
-    torch.cuda.empty_cache()
-    ballast = torch.empty(torch.cuda.mem_get_info()[0] - (3 << 30), dtype=torch.uint8, device="cuda")
+    fill_gpu(leaving=3 << 30)
     frame = tuner.tune(launch, BLOCKS, (x,), reference=lambda x: 2 * x[:1024], search="exhaustive")
     assert statuses(frame, "BLOCK") == {16: "ok", 32: "wrong", 64: "out_of_memory", 128: "ok"}
     assert x[-1].item() == 1
-    del ballast
-    torch.cuda.empty_cache()
 
 
 def test_the_default_search_abandons_a_compile_that_runs_far_past_the_rest(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from tuner.launches import snapshot
 
 
 @pytest.mark.gpu
-def test_an_input_that_fills_most_of_the_free_memory_is_not_copied(monkeypatch):
+def test_an_input_that_fills_most_of_the_free_memory_is_not_copied(monkeypatch, fill_gpu):
     def ask_for_scratch(args):
         args["x"].new_empty(1 << 40 if args["BLOCK"] == 64 else 1)
 
@@ -19,8 +19,7 @@ def test_an_input_that_fills_most_of_the_free_memory_is_not_copied(monkeypatch):
     configs = [triton.Config({"BLOCK": block}, pre_hook=ask_for_scratch) for block in (32, 64, 128)]
     kernel = tuner.autotune(configs, [])(triton.jit(first_of_each))
     x, y = torch.rand(1 << 29, device="cuda"), torch.zeros(1 << 17, device="cuda")
-    torch.cuda.empty_cache()
-    ballast = torch.empty(torch.cuda.mem_get_info()[0] - (2 << 30), dtype=torch.uint8, device="cuda")
+    fill_gpu(leaving=2 << 30)
     monkeypatch.setattr(snapshot, "_LARGEST_SHARE", 0.001)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -30,5 +29,3 @@ def test_an_input_that_fills_most_of_the_free_memory_is_not_copied(monkeypatch):
         assert {each.config["BLOCK"]: each.status for each in trials} == {32: "ok", 64: "out_of_memory", 128: "ok"}
     assert torch.cuda.max_memory_allocated() - before < x.nbytes // 4
     assert torch.equal(y, x[::4096])
-    del ballast
-    torch.cuda.empty_cache()

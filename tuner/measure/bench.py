@@ -255,7 +255,7 @@ class Bench:
         notify("measuring the floor", is_setup=True)
         stopwatch = self._stopwatch
         # A copy far larger than L2 runs at a steady rate, so the floor of a huge workload needs no huge buffers.
-        copied = min(self._moved_bytes, 32 * stopwatch.l2_bytes)
+        copied = min(self._moved_bytes, 32 * stopwatch.l2_bytes, stopwatch.spare_bytes)
         look = stopwatch.graph_look(timing.Copy(copied, stopwatch.sets_for(copied, in_place=False)))
         self._floor_us = statistics.median(look() + look() + look()) * max(1.0, self._moved_bytes / max(copied, 1))
         notify("running")

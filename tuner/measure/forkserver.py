@@ -135,6 +135,7 @@ def serve() -> None:
 
 
 def _preload() -> None:
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"  # Only CUDA and ROCm are tuned for, so torch need seek no others.
     interval_s = sys.getswitchinterval()
     sys.setswitchinterval(interval_s / 25)  # The hashing thread waits this long for the GIL, twice for each megabyte.
     hashing = import_module("tuner.measure.triton_api").hash_installation_in_background()

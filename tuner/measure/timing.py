@@ -87,12 +87,17 @@ class Stopwatch:
         self._pool = torch.cuda.graph_pool_handle()
         self._keeper = self._capture(lambda: self._evictor[:1].zero_())
 
+    @property
+    def spare_bytes(self) -> int:
+        """What the timing's own buffers may take, so that no config runs out of memory on their account."""
+        return max(2 * self.l2_bytes, int(torch.cuda.mem_get_info()[0]) // 2)
+
     def sets_for(self, footprint_bytes: int, *, in_place: bool) -> int:
         """Enough sets that a call's data has left L2 before its turn comes again.
 
         A call that updates its arguments never meets a set twice in one graph, so it gets more.
         """
-        wanted = (20 if in_place else 2) * self.l2_bytes
+        wanted = min((20 if in_place else 2) * self.l2_bytes, self.spare_bytes)
         if footprint_bytes > 4 * self.l2_bytes:
             return 1
         return min(MAX_CALLS, math.ceil(wanted / max(footprint_bytes, 1)) + 1)
