@@ -58,6 +58,12 @@ def test_a_negated_view_keeps_its_sign(call, x):
     assert_same(call(torch._neg_view(-x)), expected)
 
 
+@pytest.mark.parametrize("call", [CALLS["pooling"], lambda x: short_scan(x)[0]], ids=["pooling", "scan"])
+def test_a_gradient_of_zeros_that_has_no_memory_is_not_read(call, x):
+    call(x.requires_grad_()).sgn().sum().backward()
+    assert torch.equal(x.grad, torch.zeros_like(x))
+
+
 @each_call
 @pytest.mark.parametrize("trace", [make_fx, partial(make_fx, pre_dispatch=True)], ids=["make_fx", "pre_dispatch"])
 def test_a_traced_call_follows_its_input(call, x, trace):
@@ -74,7 +80,7 @@ def test_applied_winners_with_foreign_options_or_configs_are_passed_over(call, x
         Winner(op=op, variant=variant.name, options=options, **common)
         for op in OP_NAMES
         for variant in get_op(op).variants
-        for options in ({}, {"size": 3}, {"m": 4, "n": 128, "k": 256})
+        for options in ({}, {"size": 3}, {"shape": 64}, {"m": 4, "n": 128, "k": 256})
     ]
     (tmp_path / "best.json").write_text(dumps(winners))
     with tuner.apply(tmp_path / "best.json"):

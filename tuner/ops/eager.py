@@ -27,6 +27,8 @@ def can_launch(*tensors: Any) -> bool:
     for each in tensors:
         if type(each) not in PLAIN_TYPES or not torch._C._has_storage(each) or each.is_nested or each.is_neg():
             return False
+        if each._is_zerotensor():  # Autograd gives these for some gradients, such as `sgn`'s. Their address is null.
+            return False
     return True
 
 

@@ -81,7 +81,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def _but_batch(options: Any) -> dict[str, Any]:
-    return {**options, "shape": options.get("shape", [])[1:]}
+    shape = options.get("shape")  # Imported timings may have options of their own.
+    return {**options, "shape": shape[1:] if isinstance(shape, list) else None}
 
 
 runner = lru_cache(maxsize=MOST_CACHED)(Runner)
