@@ -124,6 +124,12 @@ def test_an_op_says_what_is_near(tmp_path, on):
     assert first_choice(dispatcher, 257) == ("nearest", 128)
 
 
+def test_a_look_up_that_finds_its_own_winner_measures_no_distance(tmp_path):
+    op = add_op(distance=lambda tuned, new: pytest.fail("measured"))
+    with tuner.apply(winners_file(tmp_path / "a.json", {256: 64, 4096: 128})):
+        assert tuner.lookup(op, {"n": 4096}, gpu="G").config == {"BLOCK": 128}
+
+
 def test_an_op_revises_its_choices_and_the_rules_have_the_last_word(tmp_path, on):
     def halved_last_first(winners, workload, device):
         return [replace(each, config={"BLOCK": each.config["BLOCK"] // 2}) for each in reversed(winners)]

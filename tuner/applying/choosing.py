@@ -171,24 +171,29 @@ def candidates(
     arch: str,
     measure: Distance | None,
     other_gpu: float = math.inf,
-) -> list[tuple[Match, Winner]]:
+) -> Iterator[tuple[Match, Winner]]:
     """The winners of this gpu or arch, nearest first. With no `measure`, only those of this very workload.
 
     Having been tuned on another gpu adds `other_gpu` to a winner's distance. Equal ones keep their order.
     """
     options = json.loads(json.dumps(dict(workload.options), default=repr))
+
+    def is_own(winner: Winner) -> bool:
+        may_be = winner.options == options or not (winner.options and options)  # Far quicker than `is_for`.
+        return may_be and winner.is_for(workload)
+
+    usable = [
+        (each, each.gpu != gpu, is_own(each)) for each in winners if each.gpu == gpu or (arch and each.arch == arch)
+    ]
+    # A caller that takes one of these has no distance measured.
+    yield from (("exact", each) for each, is_borrowed, own in usable if own and not is_borrowed)
     found: list[tuple[tuple[float, ...], Match, Winner]] = []
-    for each in winners:
-        is_borrowed = each.gpu != gpu
-        if is_borrowed and not (arch and each.arch == arch):
-            continue
-        may_be_own = each.options == options or not (each.options and options)  # Far quicker than `is_for`.
-        is_own = may_be_own and each.is_for(workload)
-        far = 0.0 if is_own else measure(each.options, workload.options) if measure and each.options else math.inf
-        if far < math.inf:
-            order = (far + other_gpu if is_borrowed else far, is_borrowed, far, not is_own)
-            found.append((order, "arch" if is_borrowed else "exact" if is_own else "nearest", each))
-    return [(match, winner) for _, match, winner in sorted(found, key=lambda each: each[0])]
+    for each, is_borrowed, own in usable:
+        far = 0.0 if own else measure(each.options, workload.options) if measure and each.options else math.inf
+        if far < math.inf and (is_borrowed or not own):
+            order = (far + other_gpu if is_borrowed else far, is_borrowed, far, not own)
+            found.append((order, "arch" if is_borrowed else "nearest", each))
+    yield from ((match, winner) for _, match, winner in sorted(found, key=lambda each: each[0]))
 
 
 def _outcome(choice: Choice | None, winners: Sequence[Winner]) -> str:
