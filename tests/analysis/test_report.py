@@ -130,3 +130,12 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(tuner.TunerError, match="No space left"):
         tuner.report(to_frame([trial("A", 0, 0)]), out)
     assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(out, "old")]
+
+
+def test_a_parameter_keeps_its_type_where_another_kernel_has_an_equal_value(tmp_path):
+    values = {"flag": [False, True], "number": [0, 1, 2]}
+    trials = [trial("A", a, 0, op=op) for op, each in values.items() for a in each]
+    trials.insert(0, trial("A", 0, 0, op="without", config={"b": 0}))
+    for workload in embedded(tuner.report(to_frame(trials), tmp_path / "report.html"))["workloads"][:2]:
+        table = workload["gpus"][0]["table"]
+        assert repr([row[table["columns"].index("a")] for row in table["rows"]]) == repr(values[workload["op"]])

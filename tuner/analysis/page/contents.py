@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.analysis.comparison import Grid, compare
-from tuner.analysis.groups import GROUP, WORKLOAD, Indices, positions_by
+from tuner.analysis.groups import GROUP, WORKLOAD, Indices, first_rows, positions_by
 from tuner.analysis.importance import Codes, parameter_columns, shares
 from tuner.analysis.ranking import standings, winners
 from tuner.analysis.rows import Row, plain_rows, rows_by
@@ -54,8 +54,8 @@ class _Trials:
         self.values: dict[str, NDArray[np.object_]] = {}
         """By code. The last, which the code -1 picks, is None."""
         for name in ("status", "variant", "arch", *self.parameters, *_REPORTED):
-            self.codes[name], values = pd.factorize(frame[name])
-            self.values[name] = np.array([*values.tolist(), None], object)
+            self.codes[name], values = _distinct(frame[name])
+            self.values[name] = np.array([*values, None], object)
 
     def cells(self, name: str, rows: Indices) -> list[Any]:
         return list(self.values[name][self.codes[name][rows]])
@@ -63,6 +63,12 @@ class _Trials:
     def varies(self, name: str, rows: Indices) -> bool:
         codes = self.codes[name][rows]
         return len(pd.unique(codes[codes >= 0])) > 1
+
+
+def _distinct(column: pd.Series) -> tuple[Codes, list[Any]]:
+    """Each row's code, and the value of each code. One kernel's `True` is not another's `1`, though they are equal."""
+    codes, _ = pd.factorize(column.map(repr, na_action="ignore") if column.dtype == object else column)
+    return codes, column.take(first_rows(codes)).tolist()
 
 
 def gather(frame: pd.DataFrame, funnels: Sequence[Funnel]) -> Row:
