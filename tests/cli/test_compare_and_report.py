@@ -98,6 +98,12 @@ def test_a_lone_gpu_is_set_beside_the_shipped_results_of_the_others(cli):
     assert (theirs["gpu"], theirs["workload"]) == ("NVIDIA H200", shipped.workload)
 
 
+def test_a_lone_gpu_in_a_checkout_whose_results_were_deleted(cli, monkeypatch):
+    monkeypatch.setattr("tuner.store.files.shipped_stores", list)
+    store("a", trial("A", 1, 10))
+    assert "one GPU, A" in cli("compare", "a").mistake()
+
+
 def test_mistakes(cli):
     store("a", trial("A", 1, 10), trial("cpu", 1, 10, arch="cpu"))
     assert "one GPU, A" in cli("compare", "a").mistake()

@@ -84,7 +84,9 @@ def _beside_shipped(frame: pd.DataFrame) -> pd.DataFrame:
     from tuner.analysis.trials import current_trials
     from tuner.store.files import shipped_stores
 
-    shipped = current_trials(*shipped_stores())
+    if not (stores := shipped_stores()):
+        return frame
+    shipped = current_trials(*stores)
     others = shipped[shipped["gpu"] != own[0]].merge(frame[WORKLOAD].drop_duplicates())
     if others.empty:
         return frame
