@@ -77,6 +77,12 @@ def test_why_reads_a_config_as_it_is_printed_or_typed(cli, write, written):
     assert "order is given twice" in cli("space", file, "--why", f"{written},order=col").mistake()
 
 
+def test_why_takes_a_listed_string_with_an_equals_sign(cli, write):
+    file = write("s.toml", '[parameters]\nflags = ["-DX=1"]\nA = [1]')
+    assert cli("space", file, "--why", "flags=-DX=1,A=1", "--json").json()["config"] == {"flags": "-DX=1", "A": 1}
+    assert "name=value" in cli("space", file, "--why", "A=1;flags=b").mistake()
+
+
 def test_why_works_on_a_space_that_is_too_large_to_count(cli, write):
     parameters = "".join(f"{name} = {list(range(100))}\n" for name in "ABCDE")
     file = write("s.toml", f'rules = ["A + B + C + D < E"]\n[parameters]\n{parameters}')

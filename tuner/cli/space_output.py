@@ -66,11 +66,7 @@ def show_ck(ck: CkConfig, arch: Arch, *, as_json: bool) -> None:
 
 def show_why(written: str, spaces: Sequence[tuple[Mapping[str, str], Space]], arch: Arch, *, as_json: bool) -> None:
     """Judge a config in each space that has exactly its parameters. A string that a space lists stays a string."""
-    listed = [(name, values) for _, space in spaces for name, values in space.parameters.items()]
-    config = {
-        name: text if any(name == other and text in values for other, values in listed) else _read_value(text)
-        for name, text in _read_pairs(written).items()
-    }
+    config = _read_config(written, [space for _, space in spaces])
     verdicts = [(where, space.why(config)) for where, space in spaces if space.parameters.keys() == config.keys()]
     if not verdicts:
         raise TunerError(f"--why: {_mismatch(config, [space for _, space in spaces])}")
@@ -101,16 +97,17 @@ def _say_total(total: Count) -> None:
     say(f"{total.valid:,} valid of {plural(total.cartesian, 'config')}", style="bold")
 
 
-def _read_pairs(written: str) -> dict[str, str]:
-    pairs = {}
+def _read_config(written: str, spaces: Sequence[Space]) -> dict[str, Value]:
+    config: dict[str, Value] = {}
     for pair in re.sub(r"\s*=\s*", "=", written).replace(",", " ").split():
         name, _, text = pair.partition("=")
-        if not name or not text or "=" in text:
+        is_listed = any(text in space.parameters.get(name, ()) for space in spaces)
+        if not name or not text or ("=" in text and not is_listed):
             raise TunerError(f"--why: {pair!r} must have the form name=value, as in --why BLOCK=64,num_warps=4")
-        if name in pairs:
+        if name in config:
             raise TunerError(f"--why: {name} is given twice; keep one")
-        pairs[name] = text
-    return pairs
+        config[name] = text if is_listed else _read_value(text)
+    return config
 
 
 def _read_value(text: str) -> Value:
