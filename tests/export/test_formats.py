@@ -223,3 +223,11 @@ def test_a_full_disk_leaves_the_earlier_file(write, tmp_path, monkeypatch, forma
     with pytest.raises(TunerError, match="No space left"):
         write(format, [POOL])
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("format", ["json", "python", "csv", "t4", "kernel-tuner", "optuna"])
+def test_a_frame_with_nullable_types_and_a_users_own_columns_is_exported(tmp_path, format):
+    frame = to_frame([BEST, trial(32, 6.0, compile_s=None)]).convert_dtypes()
+    frame["shape"], frame[0] = [[2, 3], [2, 3]], "note"
+    [file] = export(frame, format, tmp_path / "out.txt").files
+    assert "BLOCK" in file.read_text()

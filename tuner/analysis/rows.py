@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from tuner.store.columns import LEADING, TRAILING, from_text, parameter_of
+from tuner.store.columns import from_text, parameters_of
 
 Row: TypeAlias = dict[str, Any]
 
@@ -19,7 +19,7 @@ def plain_rows(frame: pd.DataFrame) -> list[Row]:
     cells = np.where(frame.notna(), frame.to_numpy(object), np.array(None)).tolist()
     rows = [dict(zip(names, row, strict=True)) for row in cells]
     if "config" in names:
-        order = [parameter_of(name) for name in names if name not in (*LEADING, *TRAILING)]
+        order = parameters_of(names)
         for row in rows:
             row["config"] = from_text(row["config"], order)
     return rows

@@ -19,7 +19,7 @@ def render(trials: pd.DataFrame) -> str:
     unused = [name for name in table if name not in (*LEADING, *TRAILING) and table[name].isna().all()]
     table = table.drop(columns=[*_LEFT_OUT, *unused])
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        if any(_guarded(cell) is not cell for cell in table[name].unique().tolist()):
+        if table[name].dtype == object or any(_guarded(cell) is not cell for cell in table[name].unique().tolist()):
             table[name] = pd.Series([_guarded(cell) for cell in table[name].tolist()], table.index, object)
     return table.rename(columns=_guarded).to_csv(index=False, lineterminator="\r\n")
 

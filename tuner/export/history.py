@@ -13,7 +13,7 @@ import pandas as pd
 from tuner.analysis.groups import GROUP
 from tuner.errors import TunerError
 from tuner.records import UNJUDGED
-from tuner.store.columns import LEADING, TRAILING, from_text, parameter_of
+from tuner.store.columns import LEADING, from_text, parameters_of
 
 
 class Point(NamedTuple):
@@ -46,10 +46,11 @@ def points(trials: pd.DataFrame, reserved: Collection[str] = ()) -> list[Point]:
     """One workload's trials, in the order in which they ended. No parameter may have a `reserved` name."""
     several = trials["variant"].nunique() > 1
     taken = {*reserved, "variant"} if several else set(reserved)
-    order = [parameter_of(name) for name in trials.columns if name not in (*LEADING, *TRAILING)]
+    order = parameters_of(trials.columns)
     columns = ["variant", "config", "status", "reason", "time_us", "compile_s", "recorded_at"]
     by_time = trials["recorded_at"].to_numpy().argsort(kind="stable")
-    cells = (trials[name].array.take(by_time).tolist() for name in columns)
+    rows = trials[columns].fillna({"compile_s": 0.0})
+    cells = (rows[name].array.take(by_time).tolist() for name in columns)
     found = []
     for variant, text, status, reason, time_us, compile_s, recorded_at in zip(*cells, strict=True):
         config = from_text(text, order)

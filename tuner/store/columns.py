@@ -34,6 +34,11 @@ def parameter_of(column: str) -> str:
     return column.removeprefix("param_") if _TAKEN.fullmatch(column) else column
 
 
+def parameters_of(columns: Iterable[object]) -> list[str]:
+    """The parameters that a frame's columns may show, in their order."""
+    return [parameter_of(str(name)) for name in columns if name not in (*LEADING, *TRAILING)]
+
+
 def plain(value: Any) -> Any:
     """The `default` of a JSON encoder: it takes any mapping, and NumPy's scalars and arrays."""
     if isinstance(value, Mapping):
