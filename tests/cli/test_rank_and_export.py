@@ -84,3 +84,10 @@ def test_export(cli, store):
     assert (result["winners"], result["gpus"]) == (1, ["H200"])
     (winner,) = json.loads(Path("best.json").read_text())["winners"]
     assert (winner["gpu"], winner["config"]) == ("H200", {"BLOCK": 64})
+
+
+def test_a_carriage_return_in_a_name_cannot_overwrite_the_line(capsys):
+    from tuner.cli.output import say
+
+    say("slow\rfast")
+    assert capsys.readouterr().out == "slowfast\n"

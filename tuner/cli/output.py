@@ -31,10 +31,11 @@ def tell(text: str, *, style: str = "") -> None:
 
 
 def _print(console: Console, text: str, indent: int, style: str) -> None:
+    whole = Text(text, style=style)  # It drops control characters.
     if not console.is_terminal:
-        print(" " * indent + text.rstrip(), file=console.file, flush=True)
+        print(" " * indent + whole.plain.rstrip(), file=console.file, flush=True)
         return
-    for line in Text(text, style=style).wrap(console, max(console.width - indent, 20)):
+    for line in whole.wrap(console, max(console.width - indent, 20)):
         line.rstrip()
         console.print(Text(" " * indent) + line, soft_wrap=True)
 
