@@ -35,6 +35,7 @@ from tuner.records import Event, Funnel, Skipped, Trial
 from tuner.search.priors import Prior
 from tuner.space import Config, Space
 from tuner.space.archs import DEFAULT_ARCH, get_arch
+from tuner.space.sweep_jobs import applicable
 from tuner.store import Store
 from tuner.store.files import StrPath, shipped_stores
 from tuner.store.writer import trials_in
@@ -162,10 +163,6 @@ class Sweeper:
     def _lab(self, shift: Shift, template: Job, workload: Workload) -> Lab:
         return Lab(shift, self._job(template, workload), timeout_s=self._settings.timeout_s, notices=self._notices)
 
-    def _spaces(self, job: Job) -> list[tuple[Variant, Space]]:
-        spaces = [(each, each.space_for(job.workload, job.arch)) for each in self._op.variants]
-        return [(variant, space) for variant, space in spaces if space is not None]
-
     def _listed(self, shift: Shift, template: Job, workloads: Sequence[Workload]) -> list[tuple[Lab, Candidate]]:
         """The kernels that are sure to be compiled on this machine, whatever their times turn out to be."""
         settings, crew = self._settings, shift.crew
@@ -176,7 +173,7 @@ class Sweeper:
         return [
             (lab, Candidate(variant.name, config))
             for lab in (self._lab(shift, template, each) for each in fresh)
-            for variant, space in self._spaces(lab.job)
+            for variant, space in applicable(self._op, lab.job.workload, lab.job.arch)
             if not variant.baseline
             for config in self._only(lab.job.workload, variant, space) or ()
         ]
@@ -196,7 +193,7 @@ class Sweeper:
                 self._sources[crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
                 self._built_ahead[crew] = build_ahead(shift, self._listed(shift, templates[crew], plans[crew]))
         lab.built_ahead = self._built_ahead.get(crew, {}).pop(workload.name, {})
-        job, spaces = lab.job, self._spaces(lab.job)
+        job, spaces = lab.job, applicable(op, workload, lab.job.arch)
         for variant, space in spaces:
             check_default(variant, space)
         defaults = [Candidate(each.name, each.default) for each, _ in spaces if each.default is not None]

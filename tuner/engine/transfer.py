@@ -9,14 +9,14 @@ from itertools import islice, takewhile
 from tuner.measure.lab import GAVE_UP
 from tuner.nearness import OTHER_GPU, Distance
 from tuner.op import Workload
-from tuner.records import Trial
+from tuner.records import UNJUDGED, Trial
 from tuner.search.members import identity
 from tuner.search.priors import Prior
 
 _MOST_PRIORS = 3
 _FEWEST_TIMES = 4
 """A table with fewer times says too little about which configs are fast."""
-_NO_VERDICT = ("duplicate", "compiled", "out_of_memory", "abandoned")
+_NO_VERDICT = (*UNJUDGED, "out_of_memory")
 
 
 def nearest_priors(

@@ -61,7 +61,7 @@ def _space(workload: Workload, arch: Arch) -> Space:
     return Space(parameters, rules, {"block_k": workload.options["block_k"]})
 
 
-def _moe_tolerance(workload: Workload) -> float | None:
+def _moe_tolerance(workload: Workload) -> float:
     """Between the two products a value may round to the next FP8, which left right tiles 0.06 off on an H100."""
     return 0.25 if workload.options["dtype"] == "fp8_w8a8" else 0.05
 
