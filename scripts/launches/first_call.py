@@ -41,17 +41,18 @@ def matmul(x, y, m, n, ROWS: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(y + rows * n + columns, total, rows < m)
 
 
-# The kernel, its values of ROWS, num_warps and BLOCK, the rest of its grid, and what it computes.
+# The kernel, its values of ROWS, num_warps and BLOCK, the rest of its grid, what it computes, and its atol.
 CASES = {
     "rms_norm": (
         rms_norm,
         ([1, 2, 4, 8], [4, 8, 2, 16], [512, 1024, 2048, 4096]),
         1,
         lambda x: torch.nn.functional.rms_norm(x, [4096], eps=1e-6),
+        1e-3,
     ),
-    "matmul": (matmul, ([128, 64, 32, 16], [8, 4, 16, 2], [16, 32, 64, 128]), 32, lambda x: x @ x),
+    "matmul": (matmul, ([128, 64, 32, 16], [8, 4, 16, 2], [16, 32, 64, 128]), 32, lambda x: x @ x, 0.1),
 }
-body, values, columns, reference = CASES[sys.argv[3]]
+body, values, columns, reference, atol = CASES[sys.argv[3]]
 configs = [triton.Config({"ROWS": rows, "BLOCK": block}, warps) for rows, warps, block in itertools.product(*values)]
 
 print(flush=True)
@@ -76,8 +77,7 @@ def seconds(*args, calls=1):
 x = torch.randn(4096, 4096, dtype=torch.float16, device="cuda")
 y = torch.empty_like(x)
 figures = {"first_call_s": seconds(x, y), "since_imports_s": time.perf_counter() - began}
-expected = reference(x)
-torch.testing.assert_close(y, expected, rtol=4e-3, atol=2e-3 * expected.abs().mean().item())
+torch.testing.assert_close(y, reference(x), rtol=4e-3, atol=atol)
 figures["kernel_us"] = triton.testing.do_bench(lambda: launch(x, y), 5, 20, return_mode="median") * 1e3
 figures["launch_us"] = min(seconds(x[:16], y[:16], calls=300) for _ in range(8)) * 1e6
 print(json.dumps(figures))
