@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-from tuner import TunerError
+from tuner import Layout, TunerError
 from tuner.ops.scale_factors import LAYOUTS, dequantize, lay_out, quantize, restore
 
 BLOCKS = {"per_token": (1, 128), "per_block": (128, 128), "mx": (1, 32)}
@@ -101,6 +104,18 @@ def test_torch_compile_takes_quantize_whole_and_steps_around_a_transform(device)
         x = torch.randn(rows, 256, device=device)
         assert all(map(torch.equal, compiled(x), both(x)))
     assert torch.equal(torch.compile(lambda sf: lay_out(sf + 1, "mn_major"), backend="eager")(x), x + 1)
+
+
+@pytest.mark.parametrize("name", ["mn_major", "mine"])
+def test_a_layout_that_a_user_built_is_kept_when_torch_traces(name, device):
+    layout, x = replace(LAYOUTS["mn_major"], name=name, tile=Layout((16, 1))), torch.randn(5, 256, device=device)
+    _, expected = quantize(x, layout=layout)
+    with FlopCounterMode(display=False):
+        _, watched = quantize(x, layout=layout)
+    _, compiled = torch.compile(lambda x: quantize(x, layout=layout), backend="eager")(x)
+    for sf in (watched, compiled):
+        assert sf.stride() == (1, 16)
+        torch.testing.assert_close(sf, expected)
 
 
 @pytest.mark.gpu

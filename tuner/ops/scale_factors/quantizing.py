@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 
@@ -46,8 +46,10 @@ def quantize(
         return _k_grouped(x, gran_mn, gran_k, layout, ks, ks_tensor)
     if can_launch(x):
         q, sf = launch(x, _remembered(x.shape, x.dtype, gran_mn, gran_k, layout, bool(ue8m0)))
-    else:
+    elif layout is LAYOUTS.get(layout.name):
         q, sf = torch.ops.tuner.quantize(x.detach(), gran_mn, gran_k, layout.name, bool(ue8m0))
+    else:  # An operator can take a layout only by its name, which says nothing of one that a user built.
+        q, sf = _into_own_layout(x, gran_mn, gran_k, layout, bool(ue8m0))
     return q, sf
 
 
@@ -70,6 +72,11 @@ def dequantize(
     rows_per_scale = gran_mn // quantization.transform(values.shape).repeats
     values = values * scales[..., rows // rows_per_scale, :][..., columns // gran_k]
     return values.mT if layout.k_grouped else values
+
+
+@untraced
+def _into_own_layout(x: torch.Tensor, gran_mn: int, gran_k: int, layout: SfLayout, ue8m0: bool) -> Any:
+    return run(x, _remembered(x.shape, x.dtype, gran_mn, gran_k, layout, ue8m0))
 
 
 @untraced
