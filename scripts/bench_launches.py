@@ -69,8 +69,10 @@ def first_call(work, options):
 
 
 def interfaces(work, options):
+    from launches.layer_norm import PARAMETERS
+
     program, file = HERE / "layer_norm.py", work / "sweep.toml"
-    space = "[parameters]\nROWS = [1, 2, 4, 8]\nnum_warps = [1, 2, 4, 8, 16]"
+    space = "[parameters]\n" + "".join(f"{name} = {values}\n" for name, values in PARAMETERS.items())
     (work / "kernels.toml").write_text(f'kernel = "layer_norm_kernel"\n{space}')
     roles = {"function": "layer_norm", "inputs": "inputs", "reference": "reference"}
     functions = "".join(f'{role} = "{program}:{name}"\n' for role, name in roles.items())
