@@ -12,13 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.analysis.duplicates import originals
-from tuner.analysis.groups import GROUP, WORKLOAD, Indices, first_rows, group_ids, positions_by
 from tuner.analysis.importance import Codes, parameter_columns, shares
 from tuner.analysis.ranking import winners
 from tuner.analysis.rows import Row, plain_rows
 from tuner.analysis.trials import Results, current_trials
 from tuner.errors import TunerError
 from tuner.records import UNJUDGED
+from tuner.store.groups import GROUP, WORKLOAD, Indices, first_rows, group_ids, positions_by
 
 UNKNOWN = "unknown"
 """The status of a config on a GPU that has no outcome for it."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tuner.analysis.groups import group_ids
+from tuner.store.groups import group_ids
 
 
 def originals(rows: pd.DataFrame, within: list[str]) -> NDArray[np.intp]:

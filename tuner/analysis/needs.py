@@ -12,7 +12,6 @@ import pandas as pd
 
 from tuner.analysis.comparison import UNKNOWN
 from tuner.analysis.duplicates import originals
-from tuner.analysis.groups import WORKLOAD
 from tuner.analysis.ranking import rank
 from tuner.op import Op, Workload
 from tuner.records import Funnel
@@ -20,6 +19,7 @@ from tuner.space import Config, Space
 from tuner.space.archs import Arch
 from tuner.space.sweep_jobs import applicable
 from tuner.store.columns import to_text
+from tuner.store.groups import WORKLOAD
 
 Pair: TypeAlias = tuple[str, Config]
 """A variant's name and a config."""

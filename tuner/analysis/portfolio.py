@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.analysis.duplicates import originals
-from tuner.analysis.groups import GROUP, group_ids
 from tuner.analysis.ranking import rank
 from tuner.analysis.rows import plain_rows
 from tuner.errors import TunerError
+from tuner.store.groups import GROUP, group_ids
 
 MAX_SIZE = 256
 

@@ -80,9 +80,9 @@ def _beside_shipped(frame: pd.DataFrame) -> pd.DataFrame:
     """The trials of a lone GPU are joined by the other GPUs' that ship with the package, for the same workloads."""
     if len(own := _gpus(frame)) != 1:
         return frame
-    from tuner.analysis.groups import WORKLOAD
     from tuner.analysis.trials import current_trials
     from tuner.store.files import shipped_stores
+    from tuner.store.groups import WORKLOAD
 
     if not (stores := shipped_stores()):
         return frame

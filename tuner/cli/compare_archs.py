@@ -11,7 +11,6 @@ from pathlib import Path
 import pandas as pd
 
 from tuner.analysis import needs
-from tuner.analysis.groups import WORKLOAD, positions_by
 from tuner.cli.needs_output import show_needs
 from tuner.cli.output import plural, tell
 from tuner.cli.selection import select
@@ -22,6 +21,7 @@ from tuner.ops import OP_NAMES, get_op
 from tuner.records import Funnel
 from tuner.space.archs import Arch
 from tuner.store import to_frame
+from tuner.store.groups import WORKLOAD, positions_by
 
 
 def compare_file(

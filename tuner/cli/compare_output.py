@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from tuner.analysis.comparison import UNKNOWN, Comparison
-from tuner.analysis.groups import WORKLOAD
 from tuner.analysis.rows import Row, plain_rows, rows_by
 from tuner.cli.output import config_text, plural, print_json, say, time_text
 from tuner.cli.tables import say_table, say_wrapped
+from tuner.store.groups import WORKLOAD
 
 _MOST_DETAILED = 4
 _MOST_LEFT_OUT = 3

@@ -6,11 +6,11 @@ import textwrap
 from collections.abc import Sequence
 
 from tuner.analysis.comparison import UNKNOWN
-from tuner.analysis.groups import WORKLOAD
 from tuner.analysis.needs import NEEDS, REJECTED, Needs
 from tuner.analysis.rows import Row, plain_rows, rows_by
 from tuner.cli.output import config_text, print_json, say
 from tuner.cli.tables import say_table, say_wrapped
+from tuner.store.groups import WORKLOAD
 
 _REASON_CHARACTERS = 160
 

@@ -16,12 +16,12 @@ def rank(
     as_json: Json = False,
 ) -> None:
     """Show the best configs for each workload and gpu."""
-    from tuner.analysis.groups import GROUP, positions_by
     from tuner.analysis.rows import rows_by
     from tuner.analysis.trials import status_counts
     from tuner.cli.output import print_json, say, tell
     from tuner.cli.ranked import no_winner_text, ranked_rows, say_ranked
     from tuner.cli.selection import load_selected
+    from tuner.store.groups import GROUP, positions_by
 
     frame, _ = load_selected(folder, op=op, gpu=gpu, workload=workload)
     rows = ranked_rows(frame, top)

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from tuner.analysis.groups import GROUP
 from tuner.analysis.ranking import beside_baselines, rank
 from tuner.analysis.rows import Row, plain_rows
 from tuner.cli.output import config_text, plural, say, time_text
+from tuner.store.groups import GROUP
 
 _COLUMNS = (
     *("op", "workload", "variant", "gpu", "arch", "rank", "tied_with", "time_us", "spread_us", "timing", "baseline"),

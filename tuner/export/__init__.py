@@ -9,14 +9,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from tuner import writing
 from tuner.analysis import rank
-from tuner.analysis.groups import GROUP
 from tuner.analysis.portfolio import Portfolio, portfolios
-from tuner.analysis.ranking import standings
 from tuner.analysis.trials import Results, all_trials, status_counts
 from tuner.errors import TunerError
-from tuner.export import ck, csv, files, history, json, kernel_tuner, python, serving, t4
+from tuner.export import ck, csv, history, json, kernel_tuner, python, serving, t4
+from tuner.export.names import name_for
 from tuner.store.files import StrPath
+from tuner.store.groups import GROUP
+from tuner.store.standings import standings
 
 __all__ = ["FORMATS", "Exported", "export"]
 
@@ -94,10 +96,10 @@ def export(
             f"There is no winner to export as {format}, which needs {kind.needs}. "
             "Choose another format, or other trials."
         )
-    with files.writing_to(out := Path(out).expanduser()):
+    with writing.writing_to(out := Path(out).expanduser()):
         parts = _parts(rows, out, format)
     texts = {path: kind.render(part) for path, part in parts.items()}
-    files.write(texts)
+    writing.write(texts)
     _warn_of_unverified(rows)
     return Exported(list(texts), rows, lists)
 
@@ -117,7 +119,7 @@ def _parts(rows: pd.DataFrame, out: Path, format: str) -> dict[Path, pd.DataFram
         return {out / name: part for name, part in named(rows).items()}
     if not FORMATS[format].one_workload:
         return {out: rows}
-    parts = {out / files.name_for(list(map(str, key))): part for key, part in rows.groupby(GROUP, sort=False)}
+    parts = {out / name_for(list(map(str, key))): part for key, part in rows.groupby(GROUP, sort=False)}
     if out.is_dir():
         return parts
     if len(parts) == 1:

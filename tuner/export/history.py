@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tuner.analysis.groups import GROUP
 from tuner.errors import TunerError
 from tuner.records import UNJUDGED
 from tuner.store.columns import LEADING, from_text, parameters_of
+from tuner.store.groups import GROUP
 
 
 class Point(NamedTuple):

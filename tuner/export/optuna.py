@@ -12,8 +12,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.analysis.groups import GROUP
 from tuner.export import history
+from tuner.store.groups import GROUP
 
 
 class _Memory(BaseJournalBackend):

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from tuner.analysis import rank
-from tuner.analysis.groups import GROUP
 from tuner.analysis.rows import plain_rows, rows_by
+from tuner.store.groups import GROUP
 
 NEEDS = "a config with parameters"
 

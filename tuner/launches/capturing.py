@@ -26,6 +26,7 @@ from tuner.space import Config, Space
 from tuner.space.sweep_kernels import KernelSpec, read_kernels
 from tuner.store import Store, to_frame
 from tuner.store.files import StrPath
+from tuner.writing import write
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,12 +107,10 @@ class Capture:
 
     def export(self, path: StrPath) -> None:
         """Write the winners as a file for `tuner.apply`."""
-        from tuner.export import files
-
         trials = [outcomes.trial_of(each.config, each.trials) for each in self.results if each.config is not None]
         if not trials:
             raise TunerError(f"there is no winner to write to {path}: no launch was timed; run the program on a GPU")
-        files.write({Path(path).expanduser(): winners.dumps([outcomes.as_winner(each) for each in trials if each])})
+        write({Path(path).expanduser(): winners.dumps([outcomes.as_winner(each) for each in trials if each])})
 
     def _tune_all(self, launches: Sequence[Recorded]) -> None:
         """Shares of the remaining budget go by the root of a launch's time, as a longer search gains less and less."""

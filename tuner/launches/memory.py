@@ -11,8 +11,9 @@ from pathlib import Path
 from tuner import winners
 from tuner.errors import TunerError
 from tuner.launches.switches import folder_of
-from tuner.store.files import StrPath, replacing
+from tuner.store.files import StrPath
 from tuner.winners import Winner
+from tuner.writing import replacing
 
 _log = logging.getLogger("tuner")
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tuner.analysis.groups import GROUP, Indices, group_ids
 from tuner.records import Funnel
 from tuner.store import tables
+from tuner.store.groups import GROUP, Indices, group_ids
 
 _VARIANT = [*GROUP, "variant"]
 _SETTING = [*_VARIANT, "arch", "context", "options"]

@@ -1,12 +1,11 @@
-"""The files of a store: their names, their version, and how one is put in place."""
+"""The files of a store: their names and their version."""
 
 from __future__ import annotations
 
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeAlias
@@ -64,30 +63,3 @@ def warn_of_damage(path: Path, problem: str) -> None:
         f"{path} is damaged: {problem}. All intact trials are used, and a sweep measures lost ones again.",
         stacklevel=2,
     )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a hidden file to write, which takes the place of `path` once it is whole and on the disk."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        yield draft
-        _sync(draft)
-        draft.replace(path)
-        _sync(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def remove_drafts(path: Path) -> None:
-    """Removes what a killed `replacing` left of the files whose names start with the stem of `path`."""
-    for draft in path.parent.glob(f".{path.stem}*.tmp"):
-        draft.unlink()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tuner.analysis.groups import GROUP, group_ids
-from tuner.analysis.ranking import standings
 from tuner.records import Funnel
 from tuner.store import current, tables
 from tuner.store.columns import LEADING, TRAILING, column_of
+from tuner.store.groups import GROUP, group_ids
+from tuner.store.standings import standings
 
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _KEYS = [*GROUP, "variant", "status", "time_us", "spread_us", "floor_us", "recorded_at", "imported"]

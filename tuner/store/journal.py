@@ -19,6 +19,7 @@ from tuner.reading import checked_document
 from tuner.records import Funnel, Trial
 from tuner.store import files
 from tuner.store.columns import plain
+from tuner.writing import replacing
 
 
 @dataclass
@@ -46,7 +47,7 @@ def find(folders: list[Path], *, recursive: bool = False) -> list[Path]:
 
 def create(path: Path) -> FileIO:
     """A new journal, which is locked and has its header before anyone else can see it."""
-    with files.replacing(path) as draft:
+    with replacing(path) as draft:
         file = FileIO(draft, "a+")
         try:
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -15,6 +15,7 @@ from tuner.errors import TunerError
 from tuner.records import Funnel
 from tuner.store import files, tables
 from tuner.store.columns import LEADING, TRAILING, column_of, plain
+from tuner.writing import replacing
 
 _KEY = files.FORMAT.encode()
 _LABELS = [field.name for field in tables.SCHEMA if field.type == tables.LABEL]
@@ -44,7 +45,7 @@ def write(path: Path, table: pa.Table, funnels: Sequence[Funnel]) -> None:
     }
     table = pa.table(columns)
     with (
-        files.replacing(path) as draft,
+        replacing(path) as draft,
         draft.open("wb") as file,
         # Without Arrow's own schema the file has only Parquet's types, and labels read as plain strings.
         pq.ParquetWriter(file, table.schema, store_schema=False, compression="zstd", write_page_checksum=True) as out,

@@ -11,6 +11,7 @@ from pathlib import Path
 from tuner.errors import TunerError
 from tuner.records import Funnel, Trial
 from tuner.store import current, files, journal, parquet, reader, tables
+from tuner.writing import remove_drafts
 
 
 def write(folder: Path, stem: str, trials: Sequence[Trial], funnels: Sequence[Funnel]) -> None:
@@ -28,7 +29,7 @@ def seal(path: Path, file: FileIO) -> None:
     try:
         file.seek(0)
         contents = journal.parse(path, file.readall())
-        files.remove_drafts(path)
+        remove_drafts(path)
         write(path.parent, path.stem, contents.trials, contents.funnels)
         if contents.damaged:
             path.rename(path.with_suffix(".damaged"))

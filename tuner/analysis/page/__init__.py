@@ -14,10 +14,10 @@ from plotly.offline import get_plotlyjs
 from tuner.analysis.page.contents import gather
 from tuner.analysis.trials import Results, current_trials
 from tuner.errors import TunerError
-from tuner.export.files import write
 from tuner.records import Funnel
 from tuner.store import load_with_funnels
 from tuner.store.files import StrPath
+from tuner.writing import write
 
 __all__ = ["report"]
 

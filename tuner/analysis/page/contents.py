@@ -14,11 +14,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tuner.analysis.comparison import Grid, compare
-from tuner.analysis.groups import GROUP, WORKLOAD, Indices, first_rows, positions_by
 from tuner.analysis.importance import Codes, parameter_columns, shares
-from tuner.analysis.ranking import standings, winners
+from tuner.analysis.ranking import winners
 from tuner.analysis.rows import Row, plain_rows, rows_by
 from tuner.records import Funnel
+from tuner.store.groups import GROUP, WORKLOAD, Indices, first_rows, positions_by
+from tuner.store.standings import standings
 
 MOST_GROUPS = 400
 """A group is the trials of one workload on one gpu."""

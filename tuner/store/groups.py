@@ -38,3 +38,13 @@ def positions_by(frame: pd.DataFrame, columns: list[str]) -> dict[tuple[str, ...
     parts = np.split(np.argsort(ids, kind="stable"), np.cumsum(np.bincount(ids)))[:-1]
     keys = frame[columns].take(first_rows(ids)).itertuples(index=False, name=None)
     return dict(zip(keys, parts, strict=True))
+
+
+def places_in_runs(*keys: NDArray[np.generic]) -> Indices:
+    """Each row's place, from 0, in its run of rows with equal keys."""
+    positions = np.arange(len(keys[0]))
+    starts = np.zeros(len(positions), bool)
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    places: Indices = positions - np.maximum.accumulate(positions * starts)
+    return places

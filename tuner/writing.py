@@ -1,26 +1,14 @@
-"""Puts exported text in place, whole or not at all."""
+"""Puts a file in place, whole or not at all."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-import re
+import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tuner.errors import TunerError
-from tuner.store.files import replacing
-
-_LONGEST_PART = 48
-
-
-def name_for(names: Sequence[str]) -> str:
-    """A file name that is safe anywhere. The digest tells apart names that are equal once they are made safe."""
-    parts = [re.sub(r"[^A-Za-z0-9]+", "_", name)[:_LONGEST_PART].strip("_") for name in names]
-    digest = hashlib.sha256(json.dumps(list(names)).encode()).hexdigest()[:8]
-    return "-".join([*filter(None, parts), digest]) + ".json"
 
 
 def write(texts: Mapping[Path, str]) -> None:
@@ -48,3 +36,30 @@ def writing_to(out: Path) -> Iterator[None]:
         raise TunerError(
             f"Cannot write {out}: {error.strerror}. Name a file in a folder that can be written and has free space."
         ) from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a hidden file to write, which takes the place of `path` once it is whole and on the disk."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Removes what a killed `replacing` left of the files whose names start with the stem of `path`."""
+    for draft in path.parent.glob(f".{path.stem}*.tmp"):
+        draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
