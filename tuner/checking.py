@@ -7,11 +7,12 @@ import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from tuner import tuning
 from tuner.applying.choosing import Judge, arch_named
-from tuner.engine.ledger import duplicate_reason
+from tuner.engine.ledger import resolved
 from tuner.errors import TunerError
 from tuner.measure.job import Arguments, Candidate
 from tuner.op import Op, Workload
@@ -185,7 +186,7 @@ class _Case:
     def __init__(self, op: Op, workload: Workload, arch: str) -> None:
         self.op, self.workload, self.arch = op, workload, arch
         self.swept_arch: str | None = None
-        self.trials: dict[Candidate, Trial] = {}
+        self.trials: list[Trial] = []
         self.pairs: list[tuple[str, Config]] = []
         self._judge = Judge(op, workload, arch_named(DEFAULT_ARCH if arch == "cpu" else arch))
         self.defaults = tuple(
@@ -204,6 +205,10 @@ class _Case:
             return []
         return [(name, each) for name, space in self._judge.spaces.items() if space for each in space.sample(_VOTERS)]
 
+    @cached_property
+    def _outcomes(self) -> dict[Candidate, Trial]:
+        return resolved(self.trials)
+
     def verdict(self, winner: Winner, threshold: float) -> Verdict:
         if reason := self._judge.why_missing(winner.variant, winner.config):
             return Verdict(winner, "missing", reason)
@@ -211,11 +216,8 @@ class _Case:
             return Verdict(winner, "rejected", reason)
         if self.swept_arch is not None and self.arch not in ("cpu", self.swept_arch):
             return Verdict(winner, "skipped", f"it is for {self.arch}, and only {self.swept_arch} can be checked here")
-        if (trial := self.trials.get(_candidate(winner))) is None:
+        if (trial := self._outcomes.get(_candidate(winner))) is None:
             return Verdict(winner, "skipped", "it was not run here")
-        if trial.status == "duplicate":
-            original = next(other for each, other in self.trials.items() if duplicate_reason(each) == trial.reason)
-            trial = replace(original, variant=trial.variant, config=trial.config, source=trial.source)
         return verdict_on(winner, trial, threshold)
 
 
@@ -240,7 +242,7 @@ def _sweep(batch: Sequence[_Case], timeout: float | None, starting: Callable[[st
                 starting(event.workload)
             cases[event.workload].swept_arch = event.arch
         elif isinstance(event, Trial):
-            cases[event.workload].trials[Candidate(event.variant, dict(event.config))] = event
+            cases[event.workload].trials.append(event)
 
     tuning.sweep(
         replace(op, variants=[each if each.name in defaults else replace(each, default=None) for each in op.variants]),

@@ -55,6 +55,16 @@ def duplicate_reason(original: Candidate) -> str:
     return f"the same launches as {original}"
 
 
+def resolved(trials: Iterable[Trial]) -> dict[Candidate, Trial]:
+    """The latest of one workload's trials for each candidate. A duplicate has the outcome of its original."""
+    latest = {Candidate(each.variant, dict(each.config)): each for each in trials}
+    originals = {duplicate_reason(candidate): each for candidate, each in latest.items()}
+    return {
+        candidate: replace(originals.get(own.reason, own), variant=own.variant, config=own.config, source=own.source)
+        for candidate, own in latest.items()
+    }
+
+
 class Ledger:
     def __init__(
         self, op: str, job: Job, machine: Machine, entries: Mapping[str, Entry], emit: Callable[[Event], None]

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
-from tuner.engine.ledger import duplicate_reason
+from tuner.engine.ledger import resolved
 from tuner.engine.settings import Settings
 from tuner.engine.sweeper import Sweeper
 from tuner.launches.configs import identity
-from tuner.launches.relaunch import VARIANT
-from tuner.measure.job import Candidate
 from tuner.op import Op, Workload
 from tuner.records import Trial
 from tuner.space import Config
@@ -32,10 +29,7 @@ def fastest(trials: Sequence[Trial]) -> Trial | None:
 
 def by_config(trials: Sequence[Trial]) -> dict[str, Trial]:
     """By their configs' identities. A duplicate has the outcome of its original."""
-    originals = {duplicate_reason(Candidate(VARIANT, dict(each.config))): each for each in trials}
-    return {
-        identity(dict(each.config)): replace(originals.get(each.reason, each), config=each.config) for each in trials
-    }
+    return {identity(candidate.config): trial for candidate, trial in resolved(trials).items()}
 
 
 def trial_of(config: Config, trials: Sequence[Trial]) -> Trial | None:
