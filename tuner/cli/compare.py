@@ -54,9 +54,11 @@ def compare(
     from tuner.analysis.comparison import compare as compare_gpus
     from tuner.analysis.trials import current_trials
     from tuner.cli.compare_output import show_comparison
-    from tuner.cli.selection import load_selected
+    from tuner.cli.selection import select_trials
+    from tuner.store import load_with_funnels
 
-    frame, funnels = load_selected(*folders, op=op, gpu=gpu, workload=workload)
+    frame, funnels = load_with_funnels(*folders)
+    frame = select_trials(frame, folders, op=op, gpu=gpu, workload=workload)
     frame = current_trials(frame)
     if not arch and not gpu:
         frame = _beside_shipped(frame)

@@ -39,12 +39,13 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the verified winners, or all trials, to a file."""
-    from tuner.cli.selection import load_selected
+    from tuner.cli.selection import select_trials
     from tuner.export import FORMATS
     from tuner.export import export as write
+    from tuner.store import load
 
     format_name = format_name or _FORMAT_BY_SUFFIX.get(out.suffix.lower(), "json")
-    frame, _ = load_selected(folder, op=op, gpu=gpu, workload=workload, variant=variant)
+    frame = select_trials(load(folder), [folder], op=op, gpu=gpu, workload=workload, variant=variant)
     written = write(frame, format_name, out, top=top, portfolio=portfolio)
     trials = written.trials
     gpus, ranked, imported = list(trials["gpu"].unique()), int(trials["rank"].count()), int(trials["imported"].sum())

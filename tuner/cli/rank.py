@@ -20,10 +20,11 @@ def rank(
     from tuner.analysis.trials import status_counts
     from tuner.cli.output import print_json, say, tell
     from tuner.cli.ranked import no_winner_text, ranked_rows, say_ranked
-    from tuner.cli.selection import load_selected
+    from tuner.cli.selection import select_trials
+    from tuner.store import load
     from tuner.store.groups import GROUP, positions_by
 
-    frame, _ = load_selected(folder, op=op, gpu=gpu, workload=workload)
+    frame = select_trials(load(folder), [folder], op=op, gpu=gpu, workload=workload)
     rows = ranked_rows(frame, top)
     ranked, groups = rows_by(rows, GROUP), positions_by(frame, GROUP)
     titles = {key: "{} {} on {}".format(*key) for key in groups}

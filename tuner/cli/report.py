@@ -21,9 +21,11 @@ def report(
     """Write the results as one HTML page that opens offline."""
     from tuner.analysis.page import report as write
     from tuner.cli.output import print_json, say
-    from tuner.cli.selection import load_selected
+    from tuner.cli.selection import select_trials
+    from tuner.store import load_with_funnels
 
-    frame, funnels = load_selected(*folders, op=op, gpu=gpu, workload=workload)
+    frame, funnels = load_with_funnels(*folders)
+    frame = select_trials(frame, folders, op=op, gpu=gpu, workload=workload)
     path = write(frame, out, funnels=funnels)
     size = path.stat().st_size
     if as_json:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from tuner.errors import TunerError
 from tuner.mistakes import unknown
-from tuner.records import Funnel
-from tuner.store import load_with_funnels
 
 
-def load_selected(*folders: Path, **wanted: list[str] | None) -> tuple[pd.DataFrame, list[Funnel]]:
-    """The wanted trials, and all funnels."""
-    frame, funnels = load_with_funnels(*folders)
+def select_trials(frame: pd.DataFrame, folders: Sequence[Path], **wanted: list[str] | None) -> pd.DataFrame:
+    """The wanted trials of a frame that was loaded from the folders."""
     if frame.empty:
         named = ", ".join(map(str, folders))
         raise TunerError(f"there are no trials under {named}; run `tuner sweep` with --out {folders[0]} first")
-    return select(frame, **wanted), funnels
+    return select(frame, **wanted)
 
 
 def select(frame: pd.DataFrame, **wanted: list[str] | None) -> pd.DataFrame:

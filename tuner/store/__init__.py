@@ -21,27 +21,28 @@ __all__ = ["Store", "config_of", "load", "load_funnels", "load_with_funnels", "t
 
 def load(path: StrPath, *more: StrPath) -> pd.DataFrame:
     """Every trial under the folders, best first within each workload and gpu. A sweep may be writing there."""
-    from tuner.store import frames, reader
+    from tuner.store import current, frames, reader
 
-    return frames.build(*reader.read_under([path, *more]))
+    return frames.build(current.of(*reader.read_under([path, *more])))
 
 
 def load_funnels(path: StrPath, *more: StrPath) -> list[Funnel]:
     """The current funnel of each variant, workload and gpu under the folders."""
-    return load_with_funnels(path, *more)[1]
+    from tuner.store import current, reader
+
+    return current.of(*reader.read_under([path, *more])).funnels()
 
 
 def load_with_funnels(path: StrPath, *more: StrPath) -> tuple[pd.DataFrame, list[Funnel]]:
     """What `load` and `load_funnels` give, from one reading of the files."""
     from tuner.store import current, frames, reader
 
-    table, funnels = reader.read_under([path, *more])
-    frame = frames.build(table, funnels)
-    return frame, current.current_funnels(frame, funnels)
+    records = current.of(*reader.read_under([path, *more]))
+    return frames.build(records), records.funnels()
 
 
 def to_frame(trials: Sequence[Trial], funnels: Sequence[Funnel] = ()) -> pd.DataFrame:
     """The frame that `load` gives for a store of these records."""
-    from tuner.store import frames, tables
+    from tuner.store import current, frames, tables
 
-    return frames.build(tables.from_trials(trials), funnels)
+    return frames.build(current.of(tables.from_trials(trials), funnels))

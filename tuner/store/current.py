@@ -6,7 +6,8 @@ Later means a later `recorded_at` and, where those are equal, written later.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,21 @@ from tuner.store.groups import GROUP, Indices, group_ids
 
 _VARIANT = [*GROUP, "variant"]
 _SETTING = [*_VARIANT, "arch", "context", "options"]
+
+
+@dataclass(frozen=True)
+class Records:
+    trials: pa.Table
+    """A row for each trial."""
+    stale: NDArray[np.bool_]
+    all_funnels: Sequence[Funnel]
+
+    def funnels(self) -> list[Funnel]:
+        """The latest funnels, less those whose trials are all stale."""
+        key = [*_VARIANT, "context"]
+        rows = self.trials.select(key).to_pandas().assign(stale=self.stale)
+        all_stale = rows.groupby(key, observed=True)["stale"].all().to_dict() if self.stale.any() else {}
+        return [each for each in _latest_funnels(self.all_funnels) if not all_stale.get(attrgetter(*key)(each))]
 
 
 def latest_rows(ids: Indices, recorded_at: NDArray[np.float64]) -> Indices:
@@ -45,8 +61,8 @@ def news(added: pa.Table, stored: pa.Table) -> pa.Table:
     return added.filter(~np.isin(ids[len(stored) :], ids[: len(stored)]))
 
 
-def without_repeats(table: pa.Table, funnels: Sequence[Funnel]) -> tuple[pa.Table, NDArray[np.bool_]]:
-    """A row for each trial, and which rows are stale."""
+def of(table: pa.Table, funnels: Sequence[Funnel]) -> Records:
+    """What counts of all that was written."""
     table = latest_trials(table)
     stale = stale_rows(table, funnels)
     if len({funnel.arch for funnel in funnels if funnel.gpu == "cpu"}) > 1:
@@ -56,7 +72,7 @@ def without_repeats(table: pa.Table, funnels: Sequence[Funnel]) -> tuple[pa.Tabl
         marks = pa.array(np.where(stale, np.arange(len(stale)), -1))
         table = _latest_by(table.append_column("mark", marks), [*_VARIANT, "arch", "imported", "mark"])
         table, stale = table.drop_columns("mark"), table["mark"].to_numpy() >= 0
-    return table, stale
+    return Records(table, stale, funnels)
 
 
 def stale_rows(table: pa.Table, funnels: Sequence[Funnel]) -> NDArray[np.bool_]:
@@ -83,13 +99,6 @@ def _superseded(table: pa.Table, funnels: Sequence[Funnel]) -> NDArray[np.bool_]
     # A variant that was dropped gets no later funnel. Its trials go stale with the options that they were measured on.
     options = confirmed.groupby(GROUP)["options"].transform("last")
     return ~np.isin(ids, confirmed.index[confirmed["options"] == options])
-
-
-def current_funnels(frame: pd.DataFrame, funnels: Sequence[Funnel]) -> list[Funnel]:
-    """The latest funnels, less those whose trials in the frame are all stale."""
-    key = [*_VARIANT, "context"]
-    all_stale = frame.groupby(key, observed=True)["stale"].all().to_dict() if frame["stale"].any() else {}
-    return [each for each in _latest_funnels(funnels) if not all_stale.get(tuple(getattr(each, name) for name in key))]
 
 
 def change_nothing(added: Sequence[Funnel], table: pa.Table, funnels: Sequence[Funnel]) -> bool:

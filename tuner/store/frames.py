@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tuner.records import Funnel
 from tuner.store import current, tables
 from tuner.store.columns import LEADING, TRAILING, column_of
 from tuner.store.groups import GROUP, group_ids
@@ -24,8 +22,8 @@ _MAY_BE_MISSING = ("smem_bytes", "registers", "spills", "moved_bytes")
 _CATEGORIES = ("options", "context", "source", "torch_version", "triton_version")
 
 
-def build(table: pa.Table, funnels: Sequence[Funnel]) -> pd.DataFrame:
-    table, stale = current.without_repeats(table, funnels)
+def build(records: current.Records) -> pd.DataFrame:
+    table, stale = records.trials, records.stale
     keys = table.select(_KEYS).to_pandas()
     keys["stale"], keys["config"] = stale, pd.arrays.ArrowExtensionArray(table["config"])
     order, ranks = standings(keys)
