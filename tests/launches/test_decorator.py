@@ -1,4 +1,5 @@
 import copy
+import inspect
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -123,6 +124,45 @@ def test_an_accumulator_gets_one_launch(device, option, start):
     assert statuses(kernel) == {32: "ok", 128: "ok"}
 
 
+def split_sum(x, y, n, BLOCK: tl.constexpr):
+    """As in a split-K GEMM, a lone program stores its result and several add theirs up."""
+    part = tl.sum(tl.load(x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)))
+    if BLOCK == 256:
+        tl.store(y + tl.arange(0, 2), part)
+    else:
+        tl.atomic_add(y + tl.arange(0, 2), part)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reset_to_zero": ["y"], "default": {"BLOCK": 256}},
+        {"restore_value": ["y"], "default": {"BLOCK": 256}},
+        {"pre_hook": lambda args, reset_only=False: args["y"].zero_(), "default": {"BLOCK": 256}},
+        {"reset_to_zero": ["y"], "reference": lambda x, y: y.fill_(x.sum())},
+        {"reset_to_zero": ["y"], "reference": lambda **named: named["x"].sum().repeat(2)},
+    ],
+)
+def test_configs_may_add_to_an_output_that_the_autotuner_puts_right(device, options):
+    kernel = tuned(blocks(256, 64), split_sum, **options)
+    launch(kernel, device, n=256, y=torch.zeros(2, device=device))
+    assert statuses(kernel) == {256: "ok", 64: "ok"}
+
+
+def row_max(x, y, n, BLOCK: tl.constexpr):
+    columns, row = tl.arange(0, BLOCK), tl.program_id(0)
+    tl.store(y + row, tl.max(tl.load(x + row * n + columns, columns < n, 0.0)))
+
+
+@pytest.mark.parametrize(("value", "options"), [(0, {}), (1, {"reference": lambda x: x.amax(1)})])
+def test_a_warm_up_on_constant_data_hides_no_wrong_config(device, value, options):
+    kernel = tuned(blocks(16, 64, 128), row_max, **options)
+    x, y = torch.full((32, 64), float(value), device=device), torch.zeros(32, device=device)
+    kernel[(32,)](x, y, 64)
+    assert statuses(kernel) == {16: "wrong", 64: "ok", 128: "ok"}
+    assert x.unique().tolist() == [value]
+
+
 def test_hooks_run_around_the_tuning_and_not_again(no_gpu, sweeps):
     calls = []
     kernel = tuned(
@@ -245,6 +285,18 @@ def test_the_interpreter_gets_a_valid_config_and_stores_nothing(python, store):
     done = python(PROGRAM + referenced, TRITON_INTERPRET="1")
     assert done.stdout.split() == ["32", "0", "16", "0"], done.stderr
     assert not store.exists()
+
+
+def test_the_interpreter_is_not_misled_by_constant_data(python):
+    program = f"""
+@tuner.autotune([triton.Config({{"BLOCK": size}}) for size in (16, 64, 128)], ["n"])
+@triton.jit
+{inspect.getsource(row_max)}
+row_max[(32,)](torch.zeros(32, 64), torch.zeros(32), 64)
+print(row_max.best_config.kwargs["BLOCK"])
+"""
+    done = python(program, TRITON_INTERPRET="1")
+    assert done.stdout.split() == ["64"], done.stderr
 
 
 def test_a_notebook_cell(tmp_path, device):

@@ -16,7 +16,6 @@ from tuner.launches import outcomes
 from tuner.launches.recording import MOST_OF_A_KERNEL, Recorded, Recorder
 from tuner.launches.relaunch import VARIANT
 from tuner.measure import warm_up
-from tuner.measure.job import Arguments
 from tuner.measure.triton_api import wrappers
 from tuner.mistakes import suggest
 from tuner.op import Op, Variant
@@ -137,7 +136,8 @@ class Capture:
         original = choices.configs[0]
         result = replace(result, original=original)
         try:
-            inputs = Arguments((), choices.arguments(snapshot.restored(varied=recorded.has_new_constants)))
+            named = snapshot.restored()
+            inputs = choices.arguments(named, variable=named)
             variant = Variant(VARIANT, choices.relaunch, choices.space(), original)
             op = Op(recorded.kernel, [variant], inputs, tolerance=self._tolerance)
             settings = replace(self._settings, budget=budget_s, only=choices.only(recorded.workload))

@@ -10,11 +10,12 @@ import torch
 
 from tuner.launches.arguments import tensors_in
 from tuner.launches.configs import constants_of, encode, find
-from tuner.launches.keyed import Options, with_what_it_names
+from tuner.launches.keyed import Options, variable_names, with_what_it_names
 from tuner.launches.snapshot import Snapshot
 from tuner.measure.buffers import bits
 from tuner.measure.compare import Target, default_tolerance, leaves
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
+from tuner.measure.varying import vary_inputs
 
 _MOST_RESULTS = 5
 
@@ -26,13 +27,12 @@ def choose(call: Call, configs: Sequence[TritonConfig], options: Options) -> Tri
     default = options.default and find(options.default, configs)
     if len(configs) == 1 or (default and options.reference is None):
         return default or configs[0]
-    snapshot = Snapshot(call.named())
+    snapshot = _varied(call, configs, options)
     agree = functools.partial(_agree, options.tolerance)
     if options.reference is not None:
         expected = snapshot.restored()
-        before, returned = tensors_in(snapshot.restored()), leaves(with_what_it_names(options.reference, **expected))
-        after = enumerate(tensors_in(expected))
-        written = {number: each for number, each in after if not torch.equal(bits(each), bits(before[number]))}
+        returned = leaves(with_what_it_names(options.reference, **expected))
+        written = _changed(tensors_in(snapshot.restored()), tensors_in(expected))
     results: list[tuple[TritonConfig, list[torch.Tensor]]] = []
     for config, tensors in _results(call, configs, snapshot):
         if options.reference is None:
@@ -49,6 +49,20 @@ def choose(call: Call, configs: Sequence[TritonConfig], options: Options) -> Tri
         # Not an error, as the interpreter itself miscalculates in bfloat16 and FP8.
         _log.warning("%s: no config's result could be confirmed in the interpreter, so the first is used.", call.name)
     return results[0][0]
+
+
+def _varied(call: Call, configs: Sequence[TritonConfig], options: Options) -> Snapshot:
+    named = Snapshot(call.named()).restored()
+    tensors, variable = tensors_in(named), tensors_in([named[name] for name in variable_names(call, options)])
+    vary_inputs(
+        {number: each for number, each in enumerate(tensors) if id(each) in map(id, variable)},
+        lambda: _changed(tensors, next(_results(call, configs, Snapshot(named)))[1]),
+    )
+    return Snapshot(named)
+
+
+def _changed(before: Sequence[torch.Tensor], after: Sequence[torch.Tensor]) -> dict[int, torch.Tensor]:
+    return {number: each for number, each in enumerate(after) if not torch.equal(bits(each), bits(before[number]))}
 
 
 def _results(

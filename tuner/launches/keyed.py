@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,6 @@ from tuner.launches.memory import Memory
 from tuner.launches.relaunch import VARIANT, Choices
 from tuner.measure import triton_api
 from tuner.measure.fingerprint import fingerprint
-from tuner.measure.job import Arguments
 from tuner.measure.torch_state import dtype_name
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
 from tuner.nearness import distance
@@ -125,7 +124,8 @@ class Finder:
         default = self._default and choices.full(encode(self._default))
         variant = Variant(VARIANT, choices.relaunch, choices.space(), default)
         reference = options.reference and functools.partial(with_what_it_names, options.reference)
-        op = Op(call.name, [variant], Arguments((), choices.arguments(call.named())), reference, options.tolerance)
+        inputs = choices.arguments(call.named(), variable_names(call, options))
+        op = Op(call.name, [variant], inputs, reference, options.tolerance)
         try:
             return outcomes.trials_of(
                 op, self._workload, replace(options.settings, only=choices.only(self._workload)), store
@@ -164,7 +164,18 @@ class Finder:
         )
 
 
+def variable_names(call: Call, options: Options) -> list[str]:
+    """The arguments that may get noise. A reference need not write an output, so it vouches only for what it names."""
+    if options.reference is None:
+        return list(call.named())
+    return [name for name in _named_by(options.reference, call.named()) if name not in call.owner.reset_to_zero]
+
+
 def with_what_it_names(reference: Callable[..., Any], /, **named: Any) -> Any:
+    return reference(**_named_by(reference, named))
+
+
+def _named_by(reference: Callable[..., Any], named: Mapping[str, Any]) -> dict[str, Any]:
     parameters = inspect.signature(reference).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return reference(**{name: value for name, value in named.items() if takes_all or name in parameters})
+    return {name: value for name, value in named.items() if takes_all or name in parameters}

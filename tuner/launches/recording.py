@@ -42,7 +42,6 @@ class Recorded:
     """Why it cannot be tuned."""
     snapshot: Snapshot | None = None
     choices: Choices | None = None
-    has_new_constants: bool = False
     events: list[tuple[Any, Any]] = field(default_factory=list)
 
     @functools.cached_property
@@ -107,7 +106,6 @@ class Recorder:
             recorded.snapshot, recorded.problem = None, "its launch raised an exception"
             raise
         if is_first and recorded.snapshot is not None:
-            recorded.snapshot.note_results(call.named())
             self._choose(call, recorded, uses_matrix_units=bool(triton_api.matrix_operand_types(result)))
         return result
 
@@ -154,7 +152,6 @@ class Recorder:
             except Exception:  # A prune hook may know only the listed values.
                 recorded.choices = Choices.of(call, [original, *call.pruned(own)])
             call.resolve(original)  # So it is the first of the choices.
-            recorded.has_new_constants = widening.has_new_constants(recorded.choices, own)
         except TunerError as error:
             self.mistake = self.mistake or error
         except Exception as error:

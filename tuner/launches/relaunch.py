@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from tuner.engine.settings import Only
 from tuner.launches.configs import encode_all, identity
+from tuner.measure.job import Arguments
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
 from tuner.op import Workload
 from tuner.space import Config, Space, Value
@@ -47,6 +48,7 @@ class Choices:
 
     relaunch: Relaunch
     configs: list[Config]
+    updated: Collection[str]
     try_all: bool = False
 
     @classmethod
@@ -63,7 +65,7 @@ class Choices:
                     failure = failure or error
         if failure is not None and not kept:
             raise failure
-        return cls(Relaunch(call.kernel, tuple(kept[0]), launches), kept)
+        return cls(Relaunch(call.kernel, tuple(kept[0]), launches), kept, call.updated)
 
     def space(self) -> Space:
         """Their values, and a rule against other combinations of those unless `only` lists the configs."""
@@ -92,8 +94,9 @@ class Choices:
         wanted = identity(config)
         return next((each for each in self.configs if identity(each) == wanted), None)
 
-    def arguments(self, named: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in named.items() if name not in self.relaunch.parameters}
+    def arguments(self, named: Mapping[str, Any], variable: Collection[str]) -> Arguments:
+        given = {name: value for name, value in named.items() if name not in self.relaunch.parameters}
+        return Arguments((), given, *(tuple(filter(each.__contains__, given)) for each in (variable, self.updated)))
 
 
 def _by_value(hook: Any) -> Any:

@@ -69,11 +69,6 @@ def _grid_follows(call: Call, config: TritonConfig, name: str) -> bool:
     return False
 
 
-def has_new_constants(choices: Choices, own: Sequence[TritonConfig]) -> bool:
-    listed = {constants_of(encode(each)) for each in own}
-    return any(constants_of(each) not in listed for each in choices.configs)
-
-
 def _widened(call: Call, own: Sequence[TritonConfig], fixed: Set[str], options: _Parameters) -> list[TritonConfig]:
     """Every listed combination of constants with all these options and, where the grid follows, nearby sizes."""
     bases = [(each.all_kwargs(), each.pre_hook) for each in {constants_of(encode(each)): each for each in own}.values()]

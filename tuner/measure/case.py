@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tuner.measure import triton_api
 from tuner.measure.buffers import Buffers, bits
 from tuner.measure.job import KEPT_EXPECTATIONS, REFERENCE, Candidate, Job, Program
 from tuner.measure.parcel import pack
+from tuner.measure.varying import vary_inputs
 from tuner.measure.verify import Expectation
 from tuner.measure.worker import notify
 from tuner.op import Workload
@@ -46,6 +47,7 @@ class Case:
         for label, indices in reversed(self._by_label.items()):
             for index in indices:
                 self._names[index] = f"argument {label!r}"
+        self._variable = self._numbers(self._arguments.variable)
         self.expectation = functools.lru_cache(KEPT_EXPECTATIONS)(self._expectation)
 
     def call(self, candidate: Candidate | None) -> Callable[[], Any]:
@@ -70,6 +72,22 @@ class Case:
             for position, value in enumerate(self._arguments.args)
         }
         return labelled | dict(self._arguments.kwargs)
+
+    def _numbers(self, labels: Iterable[str]) -> set[int]:
+        return {index for label in labels for index in self._by_label[label]}
+
+    def _vary_inputs(self, run: Callable[[], Any]) -> None:
+        """Once, with the first call that runs to its end."""
+        buffers = self.buffers
+
+        def written() -> list[int]:
+            buffers.reset(buffers.original)
+            run()
+            return buffers.changed(buffers.original)
+
+        copied = (index for index in self._variable if not buffers.is_in_place(index))
+        vary_inputs({index: buffers.view(index, buffers.original) for index in copied}, written)
+        self._variable = set()
 
     def _outputs(self) -> list[int] | None:
         if self._job.outputs is None:
@@ -98,12 +116,14 @@ class Case:
                 notify("running")
             return result
 
+        self._vary_inputs(run)
         operands = {"tf32"} if job.torch_state["tf32"] else set()
         return Expectation(
             run,
             self.buffers,
             self._names,
             outputs=outputs,
+            updated=self._numbers(self._arguments.updated),
             tolerance=job.tolerance,
             matrix_operands=operands,
             is_config=reference is not None,

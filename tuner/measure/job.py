@@ -51,6 +51,10 @@ class Arguments:
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    variable: tuple[str, ...] = ()
+    """The names of those that get noise if they hold one value throughout and are only read."""
+    updated: tuple[str, ...] = ()
+    """The names of those that a config may read even if the reference only writes them, so they are never poisoned."""
 
     def __call__(self, workload: Workload, device: str) -> Arguments:
         return self

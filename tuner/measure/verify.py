@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,7 @@ class Expectation:
         names: Sequence[str],
         *,
         outputs: Sequence[int] | None,
+        updated: Collection[int],
         tolerance: float | None,
         matrix_operands: set[str],
         is_config: bool,
@@ -45,7 +46,7 @@ class Expectation:
         self.start: Image = list(buffers.original)
         """What a config starts from: the arguments, poisoned wherever the reference overwrites without reading."""
         self.poisoned: set[int] = set()
-        self._examined: set[int] = set()
+        self._examined = set(updated)
         self._result_arguments: set[int] = set()
 
         returned = self._run(reference, buffers.original, self._matrix_operands)
@@ -86,7 +87,8 @@ class Expectation:
         if blame and not self._check(call, self._buffers.original).problem:
             names = ", ".join(self._names[index] for index in sorted(self.poisoned))
             advice = (
-                f"it reads or skips part of {names}, which the reference only writes; if it should, pass outputs=()"
+                f"it reads or skips part of {names}, which the reference only writes; if it should, pass outputs=(), "
+                "or name that in an autotuner's restore_value"
             )
             return Verdict(f"{verdict.problem}: {advice}", verdict.error)
         return verdict

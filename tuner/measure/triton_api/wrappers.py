@@ -102,6 +102,14 @@ class Call:
     def constants(self) -> frozenset[str]:
         return _parameters(self.kernel.fn)[0]
 
+    @property
+    def updated(self) -> list[str]:
+        """The arguments that the autotuner puts right between launches. A hook of the author's may do so for any."""
+        if not self.is_autotuned:
+            return []
+        owner = self.owner
+        return list(owner.arg_names if owner.user_defined_pre_hook else (*owner.reset_to_zero, *owner.restore_value))
+
     def named(self) -> dict[str, Any]:
         """The arguments and the options that the caller gave."""
         return dict(zip(self.owner.arg_names, self.args, strict=False), **self.kwargs)
