@@ -1,10 +1,11 @@
 """Time all that reads or writes results, as a whole command and as a Python call, on SYNTHETIC trials.
 
-    python scripts/bench_results.py [sizes] [check] [million] [--only NAME]... [--keep DIR]
+    python scripts/bench_results.py [sizes] [check] [million] [sweeps] [--only NAME]... [--keep DIR]
 
 sizes    load, rank, compare, report, each export and each import, on 1,000, 10,000 and 100,000 trials
 check    `tuner check` of 1, 10 and 100 winners of a Torch function, on the CPU
 million  load, rank, compare and report on a million trials; it exits non-zero when one is over its limit
+sweeps   what a sweep of 30 trials spends on a store that 10, 100 and 1,000 such sweeps have added to
 
 No kernel runs: the trials' times are made up, and their GPUs are named "synthetic". What is measured is the tool's own
 speed. A command starts Python and loads the store; a call has its imports done and is given the loaded frame.
@@ -34,6 +35,7 @@ from tuner.store import Store
 
 WORKLOADS = (1, 10, 100)
 CONFIGS = 500
+SMALL_SWEEP = 30
 VALUES = [1, 2, 4, 8, 16, 32, 64, 128]
 LIMIT_S = 3.0
 LIMIT_MB = 15.0
@@ -223,12 +225,36 @@ def million(inputs: Path, only: list[str]) -> bool:
     row("report (no limit)", [seconds(partial(tuner.report, frame, page))])
     print(f"the report has {(size_mb := page.stat().st_size / 1e6):.1f} MB; the limit is {LIMIT_MB:g} MB")
     scattered = stored(inputs / "scattered", synthetic(KINDS["vllm"], 25, "ABCD", 10_000), 1000)
-    row("load of 1,000 files (no limit)", [seconds(partial(tuner.load, scattered))])
+    # A single run also pays for memory that the process has not had before, which "load" above does not.
+    row("load of 1,000 files, first", [seconds(partial(tuner.load, scattered))])
+    runs["scattered"] = seconds(partial(tuner.load, scattered), repeats=2)
+    row("load of 1,000 files", [runs["scattered"]])
     return max(runs.values())[0] < LIMIT_S and size_mb < LIMIT_MB
 
 
+def sweeps(inputs: Path, only: list[str]) -> bool:
+    def sweep(folder: Path, trials: Iterator[Trial]) -> None:
+        with Store(folder) as store:
+            store.trials(op="synthetic")
+            for trial in itertools.islice(trials, SMALL_SWEEP):
+                store.add(trial)
+
+    counts, repeats = (10, 100, 1000), 5
+    first, later = [], []
+    for count in counts:
+        trials = synthetic(KINDS["vllm"], count + 1 + repeats, "A", SMALL_SWEEP)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = stored(Path(scratch, "store"), itertools.islice(trials, count * SMALL_SWEEP), SMALL_SWEEP)
+            first.append(seconds(partial(sweep, folder, trials)))
+            later.append(seconds(partial(sweep, folder, trials), repeats))
+    print(f"{'seconds (of CPU) for files:':30}" + "".join(f"{each:17,}" for each in counts))
+    row("a process's first sweep", first)
+    row("a later one", later)
+    return True
+
+
 def main() -> int:
-    parts = {"sizes": sizes, "check": check, "million": million}
+    parts = {"sizes": sizes, "check": check, "million": million, "sweeps": sweeps}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["sizes"], metavar="PART", help=", ".join(parts))
     parser.add_argument("--only", action="append", default=[], metavar="NAME", help="of sizes, such as import or csv")

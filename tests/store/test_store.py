@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tuner import TunerError
 from tuner.records import Trial
-from tuner.store import Store, config_of, load, load_funnels
+from tuner.store import Store, config_of, load, load_funnels, parquet
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -89,13 +89,42 @@ def test_the_latest_record_of_a_trial_replaces_the_others(tmp_path, trial):
     assert Store(tmp_path).trials(op="add") == [again, other_context]
 
 
-def test_trials_are_those_of_one_op_gpu_and_folder(tmp_path, trial):
+def test_trials_are_those_of_one_op_and_folder(tmp_path, trial):
     write(tmp_path, trial(1), trial(2, gpu="NVIDIA H20"), trial(3, op="mul"))
     write(tmp_path / "below", trial(4))
     store = Store(tmp_path)
     assert store.trials(op="add") == [trial(1), trial(2, gpu="NVIDIA H20")]
-    assert store.trials(op="add", gpu="NVIDIA H20") == [trial(2, gpu="NVIDIA H20")]
     assert store.trials(op="div") == []
+
+
+def test_many_sweeps_read_each_sealed_file_once(tmp_path, trial, funnel, monkeypatch):
+    opened, read = [], parquet.read
+    monkeypatch.setattr(parquet, "read", lambda path: opened.append(path) or read(path))
+    trials = [trial(workload=str(number)) for number in range(4)]
+    seen = []
+    for number, each in enumerate(trials):
+        write(tmp_path, funnel(1.0, workload=each.workload), each)
+        write(tmp_path, funnel(2.0, workload=each.workload))
+        seen.append(Store(tmp_path).trials(op="add"))
+        assert seen[-1] == trials[: number + 1]
+    assert opened == sorted(tmp_path.iterdir()) and len(opened) == 4
+    assert seen[0][0] is seen[-1][0]
+
+
+def test_a_later_sweep_sees_what_was_added_changed_and_removed(tmp_path, trial):
+    store, large, retimed = Store(tmp_path), trial(2, workload="large"), trial(1, time_us=3.0)
+    write(tmp_path, trial(1), large)
+    (first,) = tmp_path.iterdir()
+    assert store.trials(op="add") == [trial(1), large]
+    with Store(tmp_path) as other:
+        other.add(retimed)
+        assert store.trials(op="add") == [retimed, large]
+        other.add(trial(5))
+        assert store.trials(op="add") == [retimed, trial(5), large]
+    rewrite(first, lambda table: table.slice(0, 1))
+    assert store.trials(op="add") == [retimed, trial(5)]
+    max(tmp_path.iterdir()).unlink()
+    assert store.trials(op="add") == [trial(1)]
 
 
 @pytest.mark.parametrize("ending", [KeyboardInterrupt, RuntimeError])

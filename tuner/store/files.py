@@ -13,6 +13,7 @@ from typing import TypeAlias
 from tuner.errors import TunerError
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Stamp: TypeAlias = tuple[int, ...]
 
 FORMAT = "tile-tuner-store"
 VERSION = 1
@@ -41,6 +42,15 @@ def find(folders: Iterable[Path], suffix: str, *, recursive: bool) -> list[Path]
             children[:] = [child for child in children if recursive and not child.startswith(".")]
             found.update(Path(parent, name) for name in names if name.endswith(suffix) and not name.startswith("."))
     return sorted(found, key=lambda path: (path.name, path))
+
+
+def stamp(path: Path) -> Stamp:
+    """It changes when the file does."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()  # Reading it will fail too, and say so.
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def shipped_stores() -> list[Path]:

@@ -48,7 +48,8 @@ def write(path: Path, table: pa.Table, funnels: Sequence[Funnel]) -> None:
         replacing(path) as draft,
         draft.open("wb") as file,
         # Without Arrow's own schema the file has only Parquet's types, and labels read as plain strings.
-        pq.ParquetWriter(file, table.schema, store_schema=False, compression="zstd", write_page_checksum=True) as out,
+        # Zstandard would save a quarter of the size, but a small file takes half as long again to read with it.
+        pq.ParquetWriter(file, table.schema, store_schema=False, compression="snappy", write_page_checksum=True) as out,
     ):
         out.write_table(table)
         out.add_key_value_metadata({_KEY: json.dumps(metadata, default=plain)})
@@ -57,7 +58,8 @@ def write(path: Path, table: pa.Table, funnels: Sequence[Funnel]) -> None:
 def read(path: Path) -> tuple[pa.Table, list[Funnel]] | None:
     """None for a file that is someone else's or, with a warning, damaged."""
     try:
-        return _read(path)
+        with pa.OSFile(str(path)) as file:
+            return _read(path, file)
     except TunerError:
         raise
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException, msgspec.ValidationError):
@@ -66,17 +68,16 @@ def read(path: Path) -> tuple[pa.Table, list[Funnel]] | None:
         return None
 
 
-def _read(path: Path) -> tuple[pa.Table, list[Funnel]]:
-    footer = pq.read_metadata(path)
+def _read(path: Path, file: pa.NativeFile) -> tuple[pa.Table, list[Funnel]]:
+    footer = pq.read_metadata(file)
     header = json.loads(footer.metadata[_KEY])
     files.check_version(path, header["version"])
     metadata = msgspec.convert(header, _Metadata)
     in_file = set(footer.schema.names) - set(metadata.parameters.values())
     labels = [name for name in _LABELS if name in in_file]
-    with pq.ParquetFile(
-        path, metadata=footer, read_dictionary=labels, pre_buffer=False, page_checksum_verification=True
-    ) as file:
-        stored = file.read(use_threads=False)  # Files are read side by side instead.
+    stored = pq.ParquetFile(
+        file, metadata=footer, read_dictionary=labels, pre_buffer=False, page_checksum_verification=True
+    ).read(use_threads=False)  # Files are read side by side instead.
     columns = {name: stored[name] for name in (in_file & _FIELDS) | _REQUIRED}
     for name, column in metadata.parameters.items():
         values = stored[column]

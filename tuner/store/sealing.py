@@ -11,17 +11,23 @@ from pathlib import Path
 from tuner.errors import TunerError
 from tuner.records import Funnel, Trial
 from tuner.store import current, files, journal, parquet, reader, tables
+from tuner.store.index import index_of
 from tuner.writing import remove_drafts
 
 
 def write(folder: Path, stem: str, trials: Sequence[Trial], funnels: Sequence[Funnel]) -> None:
     """Writes the records, unless they would tell a reader nothing new."""
-    if not trials and (not funnels or current.change_nothing(funnels, *reader.read([folder], journals=False))):
+    if not trials and (not funnels or _are_known(folder, funnels)):
         return
     # A journal that was copied while it grew is sealed in both places. The count keeps the shorter file from replacing
     # the longer when the folders are merged.
     path = folder / f"{stem}-{len(trials) + len(funnels):06}{files.SEALED}"
     parquet.write(path, current.latest_trials(tables.from_trials(trials)), funnels)
+
+
+def _are_known(folder: Path, funnels: Sequence[Funnel]) -> bool:
+    parts = index_of(folder).sealed({(each.op, each.workload) for each in funnels})
+    return current.change_nothing(funnels, *reader.joined(parts))
 
 
 def seal(path: Path, file: FileIO) -> None:

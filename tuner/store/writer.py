@@ -62,7 +62,7 @@ class Store:
         """Seals the rows of a table that the folder does not hold yet, all or none, and returns their number."""
         from tuner.store import current, parquet, reader, tables
 
-        stored, _ = reader.read([self.folder])
+        stored, _ = reader.joined(reader.read([self.folder], {}).values())
         known = tables.parameters(stored)
         for name in tables.parameters(table):
             if name not in known and (alike := [each for each in known if each.lower() == name.lower()]):
@@ -73,9 +73,9 @@ class Store:
                 parquet.write(self.folder / f"{files.new_stem()}-{len(new):06}{files.SEALED}", new, [])
         return len(new)
 
-    def trials(self, *, op: str, gpu: str | None = None) -> list[Trial]:
+    def trials(self, *, op: str) -> list[Trial]:
         """The latest record of each of the op's trials in this folder, whatever its context. None is imported."""
-        return trials_in(self.folder, op=op, gpu=gpu)
+        return trials_in(self.folder, op=op)
 
     def close(self) -> None:
         """Seals the journals that dead writers left here, then its own."""
@@ -104,16 +104,11 @@ class Store:
             ) from error
 
 
-def trials_in(folder: Path, *, op: str, gpu: str | None = None) -> list[Trial]:
+def trials_in(folder: Path, *, op: str) -> list[Trial]:
     """What `Store.trials` gives, for a folder that need not be writable."""
     if not journal.find([folder]) and not files.find([folder], files.SEALED, recursive=False):
-        return []
-    import pyarrow.compute as pc
+        return []  # A first sweep does not wait for PyArrow to load.
 
-    from tuner.store import current, reader, tables
+    from tuner.store.index import index_of
 
-    table, _ = reader.read([folder])
-    table = table.filter(pc.and_not(pc.equal(table["op"], op), table["imported"]))
-    if gpu is not None:
-        table = table.filter(pc.equal(table["gpu"], gpu))
-    return tables.to_trials(current.latest_trials(table))
+    return index_of(folder).trials(op)
