@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -91,3 +92,12 @@ def test_a_carriage_return_in_a_name_cannot_overwrite_the_line(capsys):
 
     say("slow\rfast")
     assert capsys.readouterr().out == "slowfast\n"
+
+
+@pytest.mark.parametrize("command", ["rank", "compare"])
+def test_a_name_that_stdout_cannot_encode_is_escaped(cli, monkeypatch, command):
+    Store("results").add_all([trial({"BLOCK": 64}, 10.0, gpu=gpu, workload="caf\xe9") for gpu in ("H100", "\u6469")])
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+        assert cli(command, "results").code == 0
+    assert rb"caf\xe9" in out.buffer.getvalue() and rb"\u6469" in out.buffer.getvalue()

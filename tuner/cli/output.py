@@ -22,12 +22,17 @@ stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def say(text: str = "", *, indent: int = 0, style: str = "") -> None:
     """Print a line of the result. It wraps under its indent on a terminal, and stays one line in a pipe."""
-    _print(stdout, text, indent, style)
+    _print(stdout, printable(text), indent, style)
 
 
 def tell(text: str, *, style: str = "") -> None:
     """Print a line that is not part of the result."""
     _print(stderr, text, 0, style)
+
+
+def printable(text: str) -> str:
+    """With escapes for what stdout cannot encode, as Python writes to stderr."""
+    return text.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding)
 
 
 def _print(console: Console, text: str, indent: int, style: str) -> None:

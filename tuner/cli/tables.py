@@ -8,16 +8,17 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tuner.cli.output import say, stdout
+from tuner.cli.output import printable, say, stdout
 
 
 def say_table(headers: Sequence[str], lines: Sequence[Sequence[str]], *, labels: int) -> None:
     """The first `labels` columns are text, and the others figures."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for number, header in enumerate(headers):
-        table.add_column(Text(header), justify="left" if number < labels else "right", overflow="fold")
+        table.add_column(Text(printable(header)), justify="left" if number < labels else "right", overflow="fold")
     for line in lines:
-        table.add_row(Padding.indent(Text(line[0]), 2), *map(Text, line[1:]))
+        first, *rest = (Text(printable(cell)) for cell in line)
+        table.add_row(Padding.indent(first, 2), *rest)
     stdout.print(table)
 
 
