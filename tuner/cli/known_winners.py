@@ -41,10 +41,10 @@ def winners_of_all(tallies: Sequence[Tally]) -> Only:
 
 
 def tell_left_out(tally: Tally, only: Only) -> None:
-    tried = [(trial.workload, trial.variant, trial.config) for trial in tally.trials()]
     for workload, pairs in only.items():
+        tried = tally.workloads[workload].trials if workload in tally.workloads else {}
         for variant, config in pairs:
-            if (workload, variant, config) not in tried:
+            if Candidate(variant, config) not in tried:
                 tell(
                     f"note: {tally.op} {workload}: {variant} {config_text(config)} was not tried; "
                     "the file's variants, rules or limits leave it out here"

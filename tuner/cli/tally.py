@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuner.measure.job import Candidate
 from tuner.records import UNJUDGED, Event, Funnel, Reused, Skipped, Trial
 
 _NOT_FAILED = ("ok", *UNJUDGED)
@@ -25,8 +25,8 @@ def tally_for(gpu: str, tallies: list[Tally]) -> Tally:
 class WorkloadTally:
     number: int
     funnels: dict[str, Funnel] = field(default_factory=dict)
-    trials: dict[Hashable, Trial] = field(default_factory=dict)
-    reused: set[Hashable] = field(default_factory=set)
+    trials: dict[Candidate, Trial] = field(default_factory=dict)
+    reused: set[Candidate] = field(default_factory=set)
     best: Trial | None = None
 
     @property
@@ -34,7 +34,7 @@ class WorkloadTally:
         return sum(funnel.valid for funnel in self.funnels.values())
 
     def add(self, trial: Trial, *, reused: bool) -> None:
-        key = (trial.variant, trial.gpu, frozenset(trial.config.items()))
+        key = Candidate(trial.variant, dict(trial.config))
         replaces_best = self.best is not None and self.trials.get(key) is self.best
         self.trials[key] = trial
         if reused:
