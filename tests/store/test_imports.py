@@ -12,6 +12,7 @@ from tuner.store import Store, imports
 from tuner.store.imports import read
 
 CLEAN = "BM,scale,even,compile_s,time_us\n16,0.5,true,0.25,1200.5\n1024,1.5,false,2,\n"
+OURS = "op,workload,variant,gpu,status,time_us,floor_us,options,config\no,w,v,g,ok,1,"
 CACHE = {
     "device_name": "NVIDIA A100",
     "kernel_name": "blur",
@@ -84,6 +85,10 @@ def test_a_table_reads_the_same_however_it_was_saved(file, text):
         ("x;time_us\n1;1.234\n", "'1.234' the mark may be a decimal mark or group thousands"),
         ("x;time_us\n1;1.5\n2;2,5\n", "row 3.*'2,5'"),
         ("x,status,time_us\n1,fine,2\n", "row 2.*'fine' is not a known outcome"),
+        (OURS + "-1,{},{}", "'floor_us': '-1' must be a finite number"),
+        (OURS + '1,{},"{""x"": null}"', "'config': 'x' holds .* null"),
+        (OURS + r'1,{},"{""\ud800"": 1}"', "'config'.*not valid Unicode"),
+        (OURS + r'1,"{""x"": ""\ud800""}",{}', "'options'.*not valid Unicode"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("[1]", "neither"),
         pytest.param("[" * 100_000, "JSON", id="nested"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from tuner.errors import TunerError
 from tuner.mistakes import mistakes_at
+from tuner.reading import checked_document
 from tuner.store import tables
 from tuner.store.columns import LEADING, TRAILING, parameter_of, to_text
 from tuner.store.imports import sheet, units
@@ -57,7 +59,8 @@ def read(text: str, file: str, unit: str | None, ignore: Sequence[str]) -> pa.Ta
     cells = {name: _field(name, column, mark, ours) for name, column in fields.items() if name != "config"}
     cells |= _outcomes(times[0], _size_us(times[0], _TIME, unit), mark, cells)
     for column in compiles[:1]:
-        cells["compile_s"] = pc.multiply(_numbers(column, mark), _size_us(column, _COMPILE, unit) / 1e6)
+        numbers = column.array(lambda text: _number(text, mark), pa.float64())
+        cells["compile_s"] = pc.multiply(numbers, _size_us(column, _COMPILE, unit) / 1e6)
     cells |= _exact_configs(fields["config"], parameters) if "config" in fields else _configs(parameters, mark, file)
 
     return tables.from_columns(cells, BLANK)
@@ -134,10 +137,6 @@ def _number(text: str, mark: str) -> float | None:
     return value
 
 
-def _numbers(column: Column, mark: str) -> pa.Array:
-    return column.array(lambda text: _number(text, mark), pa.float64())
-
-
 def _flag(text: str) -> bool:
     if text.lower() not in _FLAGS:
         raise ValueError(f"{text!r} must be true or false.")
@@ -151,6 +150,7 @@ def _object(text: str) -> dict[str, Any]:
         value = None
     if not isinstance(value, dict):
         raise ValueError(f"{text[:80]!r} is not a JSON object. Restore the cell, or export the table again.")
+    checked_document(value, "the cell")
     return value
 
 
@@ -161,13 +161,18 @@ def _field(name: str, column: Column, mark: str, ours: bool) -> pa.Array:
             raise ValueError(f"{text!r} must be a whole number, 0 or more.")
         return (0 if name == "samples" else None) if value is None else int(value)
 
+    def amount(text: str) -> float | None:
+        if (value := _number(text, mark)) is not None and not 0 <= value < math.inf:
+            raise ValueError(f"{text!r} must be a finite number, 0 or more.")
+        return value
+
     kind = tables.SCHEMA.field(name).type
     if name == "status":
         return column.array(lambda text: status_of(text or "ok"), pa.string())
     if name == "options":
         return column.array(lambda text: to_text(_object(text)), pa.string())
     if kind == pa.float64():
-        return _numbers(column, mark)
+        return column.array(amount, kind)
     if kind in (pa.int64(), pa.bool_()):
         return column.array(whole if kind == pa.int64() else _flag, kind)
     return column.array(lambda text: (_unguarded(text) if ours else text) or getattr(BLANK, name), pa.string())
@@ -206,8 +211,8 @@ def _exact_configs(column: Column, shown: Mapping[str, Column]) -> dict[str, pa.
 def _config(text: str) -> dict[str, Any]:
     config = _object(text)
     for name, value in config.items():
-        if isinstance(value, list | dict):
-            raise ValueError(f"{name!r} holds a list or an object. Make it text.")
+        if not isinstance(value, int | float | str):
+            raise ValueError(f"{name!r} holds a list, an object or null. Make it text.")
     return config
 
 
