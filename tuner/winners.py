@@ -77,6 +77,8 @@ def read(path: StrPath) -> list[Winner]:
         document = checked_document(json.loads(read_at_most(Path(path).expanduser(), MAX_BYTES)), Path(path))
     except OSError as error:
         raise TunerError(f"cannot read {path}: {error.strerror}; name a file of winners, or {_REMAKE}") from None
+    except TunerError:
+        raise
     except (ValueError, RecursionError) as error:
         raise TunerError(f"{path} is not JSON: {error}; {_REMAKE}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tuner import TunerError
+from tuner import TunerError, winners
 from tuner.export import export
 from tuner.records import Trial
 from tuner.store import to_frame
@@ -96,3 +96,10 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path):
     (out := tmp_path / "best.json").touch(0o600)
     export(to_frame([BEST]), "json", out)
     assert out.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_past_the_limit_is_not_said_to_be_broken(tmp_path, monkeypatch):
+    export(to_frame([BEST]), "json", out := tmp_path / "best.json")
+    monkeypatch.setattr(winners, "MAX_BYTES", 10)
+    with pytest.raises(TunerError, match=rf"^{out} holds more than 10 bytes.*Split it\.$"):
+        winners.read(out)
