@@ -48,7 +48,7 @@ def write(path: Path, table: pa.Table, funnels: Sequence[Funnel]) -> None:
         replacing(path) as draft,
         draft.open("wb") as file,
         # Without Arrow's own schema the file has only Parquet's types, and labels read as plain strings.
-        # Zstandard would save a quarter of the size, but a small file takes half as long again to read with it.
+        # Zstandard would save up to a third of the size, but a small file takes half as long again to read with it.
         pq.ParquetWriter(file, table.schema, store_schema=False, compression="snappy", write_page_checksum=True) as out,
     ):
         out.write_table(table)
