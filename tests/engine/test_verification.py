@@ -151,6 +151,21 @@ def test_huge_values_beside_an_error_do_not_hide_it():
     assert Target(expected).error(actual) > default_tolerance([torch.float32], [])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38])
+@pytest.mark.parametrize("visible", [2, 32, 60])
+def test_a_mask_over_most_of_a_result_hides_nothing(dtype, mask, visible):
+    scores, garbage = 5 * torch.randn(2, 128, 128, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    added = torch.where(torch.arange(128) < visible, 0, mask)
+    target, allowed = Target(scores + added), default_tolerance([dtype], [])
+    assert target.error((scores.to(dtype) + added).to(dtype)) < allowed < target.error((garbage + added).to(dtype))
+
+
+def test_a_result_that_is_all_nan_is_not_called_verified(caplog):
+    frame = tuner.tune(lambda x, mode: x.log(), {"mode": [0]}, (-torch.ones(3),), reference=lambda x: x.double().log())
+    assert frame["reference"].tolist() == [""] and "only NaN" in caplog.text
+
+
 def test_nan_and_infinity_must_be_in_the_same_places():
     target = Target(torch.tensor([math.nan, math.inf, 1.0]))
     assert target.error(torch.tensor([math.nan, math.inf, 1.0])) == 0

@@ -220,7 +220,9 @@ class Scheduler:
     def _finish(self, candidate: Candidate, build: Build, outcome: Outcome) -> None:
         trial = self._ledger.record(candidate, build, outcome, self._verified_by)
         if trial.status == "ok" and not trial.reference:
-            self._lab.say_once(f"{candidate.variant} returns and writes nothing, so its configs cannot be verified.")
+            self._lab.say_once(
+                f"{candidate.variant} returns and writes nothing, or only NaN, so its configs cannot be verified."
+            )
         self._fresh.add(candidate)
         self._proposals.tell(trial)
         for twin, its_build in self._twins.pop(candidate, []):

@@ -16,6 +16,9 @@ _BY_DTYPE = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, tor
 
 _BY_MATRIX_OPERAND = {"tf32": 5e-3, "f16": 5e-3, "bf16": 2e-2, "f8": 2e-2}
 
+_LEAST_MASK = 1e3
+"""Below this, a few far smaller values are more likely to be what rounding has left of zeros."""
+
 
 def leaves(value: Any) -> list[torch.Tensor]:
     """The tensors, arrays, numbers and strings in what a function returned. Anything else is not a result."""
@@ -49,6 +52,13 @@ class Target:
     def __init__(self, expected: torch.Tensor) -> None:
         self.expected = expected.clone()
         self._prepared: dict[tuple[torch.dtype, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @property
+    def is_all_nan(self) -> bool:
+        """Then nearly any config would match it."""
+        return bool(self.expected.numel()) and all(
+            each.isnan().all() for each in (self.expected[(0,) * self.expected.dim()].cpu(), self.expected)
+        )
 
     def error(self, actual: torch.Tensor) -> float:
         """The largest of |actual - expected| / (|expected| + scale). A misplaced NaN or infinity is infinite."""
@@ -88,7 +98,14 @@ def _denominator(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     size = expected.abs().nan_to_num_(0.0, 0.0)
     flat = size.reshape(-1)
     sample = flat[:: flat.numel() // 16_384 | 1].cpu().numpy()
-    sample = sample[sample > 0].astype(np.float64)
+    sample = _without_mask(np.sort(sample[sample > 0].astype(np.float64)))
     typical = min(3 * float(np.quantile(sample, 0.25)), float(sample.mean())) if sample.size else 0.0
     scale = size.mean(-1, keepdim=True).clamp_(typical, min(64 * typical, torch.finfo(size.dtype).max))
     return size.add_(scale.add_(torch.finfo(dtype).smallest_normal))
+
+
+def _without_mask(sizes: np.ndarray) -> np.ndarray:
+    """Of sorted sizes. A mask such as -1e9 may fill most of a result: one huge value, far above all smaller ones."""
+    middle = sizes[len(sizes) // 2] if sizes.size else 0.0
+    below = sizes[sizes < 0.98 * middle]
+    return _without_mask(below) if middle >= _LEAST_MASK and below.size and 64 * below[-1] < middle else sizes

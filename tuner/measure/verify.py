@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from tuner.measure.buffers import Buffers, GuardedAllocations, Image, bits, chec
 from tuner.measure.compare import Target, default_tolerance, leaves
 
 Call = Callable[[], Any]
+
+_ROUNDING_OF_16_BITS = default_tolerance([torch.bfloat16], ())
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,12 @@ class Expectation:
         self._seal = self._checksum()
 
     @property
-    def compares_something(self) -> bool:
+    def has_result(self) -> bool:
         return bool(self._returned or self._written)
+
+    @functools.cached_property
+    def compares_something(self) -> bool:
+        return not all(each.is_all_nan for each in (*self._returned, *self._written.values()))
 
     @property
     def updated_bytes(self) -> int:
@@ -163,6 +170,8 @@ class Expectation:
                 allowed = self._tolerance
             if error > allowed and not problem:
                 problem = f"{name} is off by {error:.3g}; the tolerance is {allowed:g}"
+                if self._tolerance is None and 0 < allowed < error < _ROUNDING_OF_16_BITS:
+                    problem += "; raise it with `tolerance` if a step rounds to fewer bits than the result has"
             worst = max(worst, error)
         return Verdict(problem, worst)
 
