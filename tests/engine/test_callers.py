@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 
 import psutil
@@ -122,7 +121,7 @@ def test_a_budget_ends_a_search_that_would_not_end_and_still_gives_a_winner():
         ({"reference": lambda x: os.abort()}, "running the reference failed"),
         ({"default": {"ms": -5}}, "stands in for a reference"),
         ({"outputs": ["y"]}, "choose from 'x'"),
-        ({"args": (threading.Lock(),)}, "cannot be sent to a worker"),
+        ({"args": ((each for each in ()),)}, "cannot be sent to a worker"),
         ({"out": __file__}, "it is a file"),
     ],
 )

@@ -28,6 +28,10 @@ from tuner.measure.worker import notify
 CLEAR_LOSS = 1.15
 """A config this much slower than the best gets no second look."""
 
+_UNREPEATABLE = (
+    "it differs from its own first result, so it is random or keeps state that is no tensor yet; if a first call sets "
+    "that up, as an optimiser's does, call it once before tuning"
+)
 _INTERPRETED = "checked in the interpreter"
 _FEWEST_ROUNDS, _FINAL_ROUNDS = 3, 8
 _SLOW_LOOK_US = 500_000
@@ -70,6 +74,7 @@ class Bench:
         self._floor_us: float | None = None
         self._was_disturbed = False
         torch_state.adopt(job.torch_state)
+        torch_state.adopt_threads(job.threads)
         if self._on_gpu:
             cache.track()
             torch.cuda.init()
@@ -162,6 +167,8 @@ class Bench:
         try:
             verdict = expectation.check(case.call(candidate))
             outcome = Outcome("wrong", verdict.problem, verdict.error, expectation.compares_something)
+            if verdict.problem and candidate == reference and not verdict.strayed:
+                outcome = replace(outcome, reason=f"{verdict.problem}; {_UNREPEATABLE}")
             if expectation.launched and not self._on_gpu and not verdict.problem:
                 return replace(outcome, status="compiled", reason=_INTERPRETED)
             if not verdict.problem:
@@ -239,7 +246,7 @@ class Bench:
         except (Exception, SystemExit) as error:
             who = "the reference" if reference is None else f"{reference}, which stands in for a reference,"
             raise TunerError(f"{who} fails on {self._job.workload.name}: {triton_api.error_text(error)}") from None
-        if reference is None and not expectation.compares_something:
+        if reference is None and not expectation.has_result:
             raise TunerError(
                 "the reference returns no tensor or number and writes no tensor; make it return its result"
             )

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import TunerError
+from tuner.measure.torch_state import thread_count
 from tuner.records import Status
 from tuner.search.members import identity
 
@@ -117,6 +118,7 @@ class Job:
     tolerance: float | None = None
     outputs: Sequence[int | str] | None = None
     moved_bytes: int | None = None
+    threads: int | None = field(default_factory=thread_count)
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,14 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
 from tuner.errors import TunerError
 from tuner.measure.origins import local_modules
+from tuner.measure.reducers import reduce
 
 if TYPE_CHECKING:
     import torch
@@ -44,12 +45,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self.tensors.setdefault(id(value), (len(self.tensors), value))[0]
 
     def reducer_override(self, value: Any) -> Any:
-        if "triton" in sys.modules:
-            from tuner.measure import triton_api
-
-            if triton_api.is_kernel(value):
-                return triton_api.reduce_kernel(value)
-        return super().reducer_override(value)
+        return reduce(value) or super().reducer_override(value)
 
 
 @dataclass(frozen=True)
@@ -57,13 +53,27 @@ class Parcel:
     """A pickle with numbered holes where its tensors were."""
 
     data: bytes
+    obstacle: str = ""
+    """What kept the user's modules from travelling by value, so that a worker imports them."""
+    digest: str = ""
+    """With an obstacle: the fingerprint that the value must have when it has been unpacked."""
 
     def unpack(self, tensors: Sequence[torch.Tensor]) -> Any:
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, index: int) -> torch.Tensor:
                 return tensors[index]
 
-        return Unpickler(io.BytesIO(self.data)).load()
+        try:
+            value = Unpickler(io.BytesIO(self.data)).load()
+        except Exception as error:
+            raise _unsendable(error) from None
+        if self.digest and _fingerprint(value) != self.digest:
+            raise TunerError(
+                f"a worker has to import the function's module, as it holds something that cannot be sent "
+                f"({self.obstacle}), but the code or the globals that the function uses are not those of a fresh "
+                "import; make that object inside the function, or pass the changed values as arguments"
+            )
+        return value
 
 
 def pack(value: Any, visit: Visit | None = None) -> tuple[Parcel, list[torch.Tensor]]:
@@ -71,15 +81,26 @@ def pack(value: Any, visit: Visit | None = None) -> tuple[Parcel, list[torch.Ten
     try:
         with _registry_turn, _local_code_by_value():
             return _dump(value, visit)
-    except Exception:
-        # A checkout of a large library holds locks and handles. Its functions can still be imported by name.
+    except Exception as obstacle:
+        # A checkout of a large library holds handles. Its functions can still be imported by name.
         try:
-            return _dump(value, visit)
+            parcel, tensors = _dump(value, visit)
         except Exception as error:
-            raise TunerError(
-                f"the function or its arguments cannot be sent to a worker process ({error}); "
-                "make that object inside the function instead of capturing it"
-            ) from None
+            raise _unsendable(error) from None
+        return replace(parcel, obstacle=str(obstacle), digest=_fingerprint(value)), tensors
+
+
+def _unsendable(error: Exception) -> TunerError:
+    return TunerError(
+        f"the function or its arguments cannot be sent to a worker process ({error}); "
+        "make that object inside the function instead of capturing it"
+    )
+
+
+def _fingerprint(value: Any) -> str:
+    from tuner.measure.fingerprint import fingerprint  # It loads torch, which a sweep of named functions does without.
+
+    return fingerprint(value)
 
 
 def _dump(value: Any, visit: Visit | None) -> tuple[Parcel, list[torch.Tensor]]:

@@ -1,10 +1,22 @@
 """The caller's global torch settings that change what a function computes."""
 
+import functools
+import operator
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 _DEFAULTS = {"dtype": "float32", "tf32": False, "grad": True, "autocast": {}}
+_FLAGS = {
+    "cudnn.enabled": True,
+    "cudnn.benchmark": False,
+    "cudnn.deterministic": False,
+    "cuda.matmul.allow_bf16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_fp16_reduced_precision_reduction": True,
+    "cuda.matmul.allow_fp16_accumulation": False,
+}
+"""Under `torch.backends`, with their defaults. A state lists only those that differ."""
 
 
 def current() -> dict[str, Any]:
@@ -12,7 +24,11 @@ def current() -> dict[str, Any]:
     if torch is None:
         return dict(_DEFAULTS)
     casting = [device for device in ("cpu", "cuda") if torch.is_autocast_enabled(device)]
-    return {
+    flags = {path: operator.attrgetter(path)(torch.backends) for path in _FLAGS}
+    changed = {path: value for path, value in flags.items() if value != _FLAGS[path]}
+    if torch.backends.cudnn.conv.fp32_precision != "tf32":
+        changed["cudnn.allow_tf32"] = False
+    return changed | {
         "dtype": dtype_name(torch.get_default_dtype()),
         "tf32": torch.backends.cuda.matmul.fp32_precision == "tf32",
         "grad": torch.is_grad_enabled(),
@@ -20,9 +36,30 @@ def current() -> dict[str, Any]:
     }
 
 
-def adopt(state: Mapping[str, Any]) -> None:
+def thread_count() -> int | None:
+    """It is no part of the state, as it changes no result."""
+    return int(sys.modules["torch"].get_num_threads()) if "torch" in sys.modules else None
+
+
+_first_threads = functools.cache(thread_count)
+
+
+def adopt_threads(count: int | None) -> None:
+    """In a worker. None restores the number that it started with. A cluster's node may have fewer cores."""
     import torch
 
+    first = _first_threads() or 1
+    if (wanted := min(count or first, os.cpu_count() or first)) != thread_count():
+        torch.set_num_threads(wanted)
+
+
+def adopt(state: Mapping[str, Any]) -> None:
+    """In a worker. This also undoes what the last function that it ran has set."""
+    import torch
+
+    for path, default in (_FLAGS | {"cudnn.allow_tf32": True}).items():
+        owner, _, name = path.rpartition(".")
+        setattr(operator.attrgetter(owner)(torch.backends), name, state.get(path, default))
     torch.set_default_dtype(getattr(torch, state["dtype"]))
     torch.backends.cuda.matmul.allow_tf32 = state["tf32"]
     torch.set_grad_enabled(state["grad"])
