@@ -149,6 +149,16 @@ def test_the_python_module_never_takes_one_gpu_for_another(write):
         module["configs"]("add", "NVIDIA H20")
 
 
+@pytest.mark.parametrize("format", ["python", "json"])
+def test_an_export_replaces_an_earlier_one_but_no_module_of_the_users(tmp_path, format):
+    path, frame = tmp_path / "kernels.py", to_frame([BEST])
+    export(frame, "python", path), export(frame, format, path)
+    path.write_text("import triton")
+    with pytest.raises(TunerError, match="no earlier export"):
+        export(frame, format, path)
+    assert path.read_text() == "import triton"
+
+
 def test_the_python_module_says_when_torch_won(write, caplog):
     module = runpy.run_path(str(write("python", [BEST, replace(TRIALS[-2], time_us=1.0)])))
     assert module["lookup"]("add", "small", BEST.gpu).variant == "tile"

@@ -18,7 +18,7 @@ _COLUMNS = (
 )
 _TIMING_REMARKS = {"eager": "timed by eager launches, which inflate short kernels"}
 _REFERENCE_REMARKS = {
-    "": "not verified: it returns and writes nothing",
+    "": "not verified: it has no result to compare",
     "default": "no reference: checked against the default config",
     "majority": "no reference: checked against the result that most configs gave",
 }

@@ -97,6 +97,7 @@ def export(
             "Choose another format, or other trials."
         )
     with writing.writing_to(out := Path(out).expanduser()):
+        python.check_replaceable(out)
         parts = _parts(rows, out, format)
     texts = {path: kind.render(part) for path, part in parts.items()}
     writing.write(texts)
@@ -142,4 +143,4 @@ def _describe(frame: pd.DataFrame) -> str:
 def _warn_of_unverified(rows: pd.DataFrame) -> None:
     timed_by_a_sweep = rows["rank"].notna() & (rows["timing"] != "") & ~rows["imported"]
     for op in rows["op"][timed_by_a_sweep & (rows["reference"] == "")].unique():
-        _log.warning("%s returns and writes nothing, so its exported configs are timed but not verified.", op)
+        _log.warning("%s has no result to compare, so its exported configs are timed but not verified.", op)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from tuner.analysis import rank
 from tuner.analysis.rows import plain_rows, rows_by
+from tuner.errors import TunerError
 from tuner.store.groups import GROUP
 
 NEEDS = "a config with parameters"
@@ -58,6 +60,13 @@ def usable(frame: pd.DataFrame) -> pd.DataFrame:
     for op, workload, gpu, variant in rank(frame, 1).query("baseline")[[*GROUP, "variant"]].to_numpy():
         _log.warning("%s %s on %s: the baseline %s is the fastest, and is not exported.", op, workload, gpu, variant)
     return frame[~frame["baseline"] & (frame["config"] != "{}")]
+
+
+def check_replaceable(path: Path) -> None:
+    """An export is a whole module, so it would wipe out the kernels that a user means it for."""
+    text = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    if b"import " in text and b"written by `tuner export`" not in text:
+        raise TunerError(f"Cannot export to {path}: it holds code that is no earlier export. Name a new file.")
 
 
 def render(winners: pd.DataFrame) -> str:
