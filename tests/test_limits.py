@@ -32,7 +32,7 @@ def test_a_file_that_unpacks_to_too_much(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("a.toml", f"a = {'[' * 60}{']' * 60}", "nested more than 50 deep"),
+        ("a.toml", f"a = {'[' * 60}{']' * 60}", "nested more than 50 deep; flatten it$"),
         ("a.toml", f"a = {'[' * 5000}{']' * 5000}", "nested more than 50 deep"),
         ("a.json", "[" * 100_000, "nested more than 50 deep"),
         ("a.json", "9" * 5000, "a number that cannot be read"),

@@ -30,6 +30,8 @@ def read_document(path: Path) -> Any:
     try:
         text = re.sub(r"\r\n?", "\n", read_at_most(path, MAX_DOCUMENT_BYTES).decode("utf-8-sig"))
         return checked_document(json.loads(text) if is_json else tomllib.loads(text), path)
+    except TunerError:  # It is a ValueError too.
+        raise
     except RecursionError:
         raise _too_deep(path) from None
     except OSError as error:

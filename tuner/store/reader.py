@@ -39,7 +39,7 @@ def read_under(paths: Sequence[files.StrPath]) -> tuple[pa.Table, list[Funnel]]:
     folders = [Path(path).expanduser() for path in paths]
     for folder in folders:
         if folder.is_file():
-            raise TunerError(f"{folder} is a file. Give the folder of results that holds it, {folder.parent}.")
+            raise TunerError(f"{folder} is a file. Give a folder of results; `tuner import` makes one from timings.")
         if not folder.is_dir():
             raise TunerError(f"There is no folder {folder}. Give one that a sweep has written its results to.")
     return joined(read(folders, {}, recursive=True).values())
