@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tuner.analysis.comparison import compare as compare
     from tuner.analysis.page import report as report
+    from tuner.analysis.ranking import best_config as best_config
     from tuner.applying.applied import apply as apply
     from tuner.applying.calls import tuned as tuned
     from tuner.applying.choosing import lookup as lookup
@@ -46,6 +47,7 @@ _HOMES = {
     "Workload": "op",
     "apply": "applying.applied",
     "autotune": "launches.decorator",
+    "best_config": "analysis.ranking",
     "capture": "launches.capturing",
     "check": "checking",
     "compare": "analysis.comparison",

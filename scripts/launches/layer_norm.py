@@ -48,12 +48,12 @@ def main(interface, *shape):
     shape, device = list(map(int, shape)), "cuda" if torch.cuda.is_available() else "cpu"
     configs = [triton.Config({"ROWS": rows}, warps) for rows in PARAMETERS["ROWS"] for warps in PARAMETERS["num_warps"]]
     if interface == "tune":
-        import tuner.store
+        import tuner
 
         tuner.warm_up()
         arguments = tensors(shape, device)
         frame = tuner.tune(layer_norm, PARAMETERS, arguments, reference=reference, out="store")
-        result = layer_norm(*arguments, **tuner.store.config_of(frame.iloc[0]))
+        result = layer_norm(*arguments, **tuner.best_config(frame))
     elif interface == "plain":
         result = layer_norm(*(arguments := tensors(shape, device)), ROWS=1)
     else:

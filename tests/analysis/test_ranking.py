@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tuner import TunerError
+from tuner import TunerError, best_config
 from tuner.analysis import rank, winners
 from tuner.records import Trial
 from tuner.store import to_frame
@@ -20,6 +20,18 @@ def trial(block, time_us, spread_us=None, **changes):
 def standing(trials, top=None):
     ranked = rank(to_frame(trials), top)
     return list(zip(ranked["block"], ranked["rank"], strict=True))
+
+
+def test_the_best_config_is_never_one_that_failed():
+    wrong, unchecked = trial(1, None, status="wrong"), trial(2, None, status="compiled")
+    checked = trial(3, None, status="compiled", reference="default")
+    assert to_frame([wrong, unchecked, checked])["block"].tolist() == [2, 3, 1]
+    trials = [wrong, unchecked, checked, trial(4, 9.0)]
+    assert [best_config(to_frame(trials[:count])) for count in (2, 3, 4)] == [{"block": each} for each in (2, 3, 4)]
+    with pytest.raises(TunerError, match=r"no correct config .*\(1 wrong\)"):
+        best_config(to_frame([wrong]))
+    with pytest.raises(TunerError, match="more than one workload"):
+        best_config(to_frame([trial(1, 1.0), trial(1, 1.0, workload="large")]))
 
 
 def test_a_tie_is_shown_and_broken_the_same_way_in_any_order():

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from tuner.analysis.trials import status_counts
 from tuner.errors import TunerError
+from tuner.store.columns import config_of
 from tuner.store.groups import GROUP, group_ids, places_in_runs
 from tuner.store.standings import standings
 
@@ -26,6 +30,19 @@ def rank(frame: pd.DataFrame, top: int | None = None) -> pd.DataFrame:
     ranked.index = pd.RangeIndex(len(rows))
     ranked["rank"] = ranks[keep]
     return ranked
+
+
+def best_config(frame: pd.DataFrame) -> dict[str, Any]:
+    """The winner of one function on one workload and gpu. Where no GPU timed any, a config that compiled."""
+    if len(places := frame[[*GROUP, "variant"]].drop_duplicates()) > 1:
+        several = ", ".join(name for name in places.columns if places[name].nunique() > 1)
+        raise TunerError(f"The frame has more than one {several}. Select one, or use tuner.analysis.winners.")
+    compiled = frame[(frame["status"] == "compiled") & ~frame["stale"]]
+    for rows in (rank(frame, top=1), compiled[compiled["reference"] != ""], compiled):
+        if len(rows):
+            return config_of(rows.iloc[0])
+    counts = ", ".join(f"{count} {status}" for status, count in status_counts(frame).items())
+    raise TunerError(f"There is no correct config among the trials ({counts or 'none'}). See the column `reason`.")
 
 
 def winners(frame: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,8 @@ _MOST_MARGIN = 0.03
 def standings(frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.arrays.IntegerArray]:
     """The positions of all rows in ranked order, and the rank of each row in that order.
 
-    Groups keep the order in which they first appear. A group's ranked rows come first, and its stale rows last.
+    Groups keep the order in which they first appear. In a group the ranked rows come first, then those that were only
+    compiled, then the failures, and the stale rows last.
     """
     needed = [*GROUP, "variant", "status", "stale", "time_us", "spread_us", "config"]
     if missing := [name for name in needed if name not in frame]:
@@ -34,8 +35,8 @@ def standings(frame: pd.DataFrame) -> tuple[NDArray[np.intp], pd.arrays.IntegerA
     names = frame[first][["variant", "config"]].astype(str).set_axis(np.flatnonzero(first))
     score = time_us.copy()
     score[names.sort_values(["variant", "config"]).index] = np.arange(len(names))
-    tier = np.select([first, ranked, ~stale], [0, 1, 2], 3)
-    blocks = groups * 4 + tier
+    tier = np.select([first, ranked, stale, (frame["status"] == "compiled").to_numpy(bool)], [0, 1, 4, 2], 3)
+    blocks = groups * 5 + tier
     order = np.lexsort((score, blocks.astype(np.min_scalar_type(blocks.max(initial=0)))))
 
     places = places_in_runs(groups[order])
