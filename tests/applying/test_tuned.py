@@ -1,4 +1,8 @@
+import copy
+import dataclasses
+import enum
 import gc
+import pickle
 import weakref
 
 import pytest
@@ -133,3 +137,96 @@ def test_a_built_in_op_takes_cpu_tensors_through_torch(apply):
     fast, args = tuner.tuned(pooling.OP, workload), inputs(workload, "cpu")
     assert fast.choice(*args).variant == "aten"
     assert torch.equal(fast(*args), reference(*args))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, fast):
+        super().__init__()
+        self.fast = fast
+
+    def forward(self, x):
+        return self.fast(x) + self.fast(x[:, :16])
+
+
+def compiled(model, graphs, **options):
+    torch.compiler.reset()
+    return torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph, **options)
+
+
+@pytest.mark.parametrize("space", [BLOCKS, covering])
+def test_a_compiled_call_has_the_config_of_its_own_shape_and_follows_apply(apply, space):
+    model = compiled(Model(tuner.tuned(row_sums, space, default={"BLOCK": 1024})), [], fullgraph=True, dynamic=True)
+    assert model(torch.ones(4, 1000))[0] == 1016
+    apply(won(torch.ones(4, 64), 64), won(torch.ones(4, 1000), 2048), won(torch.ones(4, 64)[:, :16], 16))
+    assert [model(torch.ones(4, n))[0] for n in (64, 1000, 1500)] == [80, 1016, 1516]
+    apply(won(torch.ones(4, 1000), 999))
+    assert model(torch.ones(4, 1000))[0] == (1015 if space is BLOCKS else 1016)
+
+
+def test_sizes_stay_dynamic_where_they_cannot_change_the_config(apply):
+    apply(won(torch.ones(4, 100), 64))
+    model, graphs = Model(tuner.tuned(row_sums, BLOCKS, default={"BLOCK": 8})), []
+    fast = compiled(model, graphs, fullgraph=True, dynamic=True)
+    assert [fast(torch.ones(rows, 100))[0] for rows in (4, 5, 6)] == [72] * 3
+    assert len(graphs) == 1
+    for strict in (False, True):
+        dynamic = ({0: torch.export.Dim.DYNAMIC},)
+        exported = torch.export.export(model, (torch.ones(4, 100),), dynamic_shapes=dynamic, strict=strict)
+        assert exported.module()(torch.ones(7, 100)).tolist() == [72] * 7
+        assert "empty" not in str(exported.graph)
+
+
+def test_a_compiled_call_takes_any_arguments():
+    def weighted(pair, scale, *, more, BLOCK):
+        return (pair[0] + pair[1])[:BLOCK].sum() * scale + more["bias"](pair[0][0])
+
+    fast, x = tuner.tuned(weighted, BLOCKS, default={"BLOCK": 64}), torch.ones(100)
+    for bias in (torch.neg, torch.nn.Identity()):
+        call = compiled(lambda x, scale, bias=bias: fast([x, x], scale, more={"bias": bias}), [])
+        assert [call(x, scale) for scale in (2, 0.5)] == [256 + bias(x[0]), 64 + bias(x[0])]
+
+
+def test_an_op_is_compiled_with_its_winner(apply):
+    variants = [tuner.Variant("plain", lambda x: x, baseline=True), tuner.Variant("tile", row_sums, Space(BLOCKS))]
+    apply({"options": {"n": 100}, "config": {"BLOCK": 64}} | ON_CPU)
+    fast = tuner.tuned(tuner.Op("add", variants, "m:inputs"), {"n": 100})
+    assert compiled(Model(fast), [], fullgraph=True)(torch.ones(1, 100)) == 80
+
+
+def test_a_tuned_function_can_be_transformed_and_pickled(apply):
+    x = torch.ones(4, 100)
+    apply(won(x, 64))
+    model = Model(tuner.tuned(row_sums, Space(BLOCKS, ["BLOCK > 1"]), default={"BLOCK": 8}))
+    assert torch.vmap(model.fast)(torch.ones(3, 4, 100)).unique() == 64
+    assert torch.func.grad(lambda x: model.fast(x).sum())(x).sum() == 4 * 64
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert twin(x)[0] == 72
+    pool = tuner.tuned(pooling.OP, {"shape": [1, 1, 4, 4], "window": 2})
+    assert pickle.loads(pickle.dumps(pool)).choice(x).variant == "aten"
+    with pytest.raises(TunerError, match="'BLOCK' is set by the applied config"):
+        model.fast(x, BLOCK=1)
+
+
+def test_local_classes_are_not_taken_for_changed_code(tmp_path, caplog):
+    @dataclasses.dataclass
+    class Sizes:
+        width: int = 8
+
+    class Mode(enum.Enum):
+        FAST = 1
+
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.sizes, self.mode = torch.nn.Linear(8, 8), Sizes(), Mode.FAST
+
+        def forward(self, x, rows):
+            return torch.cat([self.linear(part) for part in x.split(rows)])
+
+    layer, space, x = Layer(), {"rows": [4]}, torch.ones(4, 8)
+    export(tuner.tune(layer, space, (x,)), "json", tmp_path / "best.json")
+    caplog.clear()
+    with tuner.apply(tmp_path / "best.json"):
+        assert tuner.tuned(layer, space).choice(x).match == "exact"
+        torch.export.export(Model(tuner.tuned(Layer(), space)), (x,))
+    assert not [each for each in caplog.messages if "has changed" in each]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -42,6 +43,8 @@ class State:
 
     applied: tuple[Applied, ...] = ()
     """The latest first."""
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Its identity as a constant, which `torch.compile` can guard on."""
     said: set[Hashable] = field(default_factory=set)
     """What has been logged, and how much of it about each op."""
     said_about: Counter[str] = field(default_factory=Counter)

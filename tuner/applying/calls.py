@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import abc
 import enum
+import functools
 import inspect
+import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, TypeAlias
 
 import torch
+from torch.compiler import is_compiling
 
-from tuner.applying import applied
+from tuner.applying import applied, tracing
 from tuner.applying.choosing import Choice, Judge, as_workload, for_rules, lookup, say_once
 from tuner.applying.devices import gpu_of
-from tuner.engine.naming import function_name, workload_of
+from tuner.engine.naming import function_name, misalignment, workload_of
 from tuner.errors import TunerError
-from tuner.measure.fingerprint import fingerprint
+from tuner.measure.fingerprint import fingerprint, fingerprint_by_value
 from tuner.measure.job import Arguments, Candidate, Program
 from tuner.measure.parcel import pack
 from tuner.op import Op, Variant, Workload
@@ -29,17 +33,18 @@ _MOST_CACHED = 4096
 _PLAIN = frozenset({type(None), bool, int, float, str, torch.dtype, torch.device})
 
 
-class Tuned:
+class Tuned(abc.ABC):
     """A function or an op that runs with the applied config. It follows every later `apply` and `undo`."""
 
-    def __init__(
-        self, describe: Callable[[Arguments], tuple[Op, Workload]], key: Callable[[Any], Hashable], nearest: bool
-    ) -> None:
-        self._describe, self._key, self._nearest = describe, key, nearest
+    def __init__(self, functions: dict[str, Callable[..., Any]], key: Callable[[Any], Hashable], nearest: bool) -> None:
+        self._functions, self._key, self._nearest = functions, key, nearest
         self._cache: tuple[applied.State, dict[Hashable, _Plan]] = (applied.state, {})
-        self._sources: dict[str, str] = {}
+        self._sources: dict[str, tuple[str, ...]] = {}
+        self._token = uuid.uuid4().hex
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return self._traced(args, kwargs)
         fn, choice = self._plan(args, kwargs)
         return fn(*args, **kwargs, **choice.config)
 
@@ -47,33 +52,97 @@ class Tuned:
         """What a call with these arguments runs."""
         return self._plan(args, kwargs)[1]
 
+    @abc.abstractmethod
+    def _describe(self, arguments: Arguments) -> tuple[Op, Workload]: ...
+
+    @abc.abstractmethod
+    def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+        """As much of a traced call's arguments as the choice depends on."""
+
     def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Plan:
         state, plans = self._cache
+        key = (*map(self._key, args), self._key(kwargs) if kwargs else None)
+        if state is applied.state and (plan := plans.get(key)):
+            return plan
         if state is not applied.state or len(plans) > _MOST_CACHED:
             state, plans = self._cache = applied.state, {}
-        key = (*map(self._key, args), self._key(kwargs) if kwargs else None)
-        plan = plans.get(key)
-        if plan is None:
-            plan = plans[key] = self._choose(Arguments(args, kwargs))
+        plan = plans[key] = self._choose(Arguments(args, kwargs))
         return plan
+
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outline = self._outline(args, kwargs)
+        if outline is None:
+            fn, choice = torch.compiler.disable(self._plan)(args, kwargs)
+            return fn(*args, **kwargs, **choice.config)
+        variant, config = self._traced_choice(outline, self._token, applied.state.token)
+        return self._functions[variant](*args, **kwargs, **dict(config))
+
+    @tracing.constant
+    def _traced_choice(self, outline: tuple[Any, ...], *_guarded: str) -> tuple[str, tuple[tuple[str, Any], ...]]:
+        choice = self._plan(*tracing.stand_in(outline))[1]
+        return choice.variant, tuple(choice.config.items())
 
     def _choose(self, arguments: Arguments) -> _Plan:
         op, workload = self._describe(arguments)
-        program = Program(op.inputs, {each.name: each.fn for each in op.variants}, None)
         gpu, arch = gpu_of(_device_for(op, arguments))
         choice = lookup(op, workload, gpu=gpu, arch=arch, nearest=self._nearest) or _own_defaults(op, arguments)
         if choice is None:
             raise TunerError(f"{op.name} has no config for {workload.name} on {gpu}: {_no_default(op, workload, arch)}")
-        fn = program.function(Candidate(choice.variant, choice.config))
+        fn = self._functions[choice.variant]
         if choice.variant not in self._sources:  # Before its first call, which may fill a cache that it captures.
-            self._sources[choice.variant] = fingerprint(fn)
-        if choice.winner is not None and choice.winner.source not in ("", self._sources[choice.variant]):
+            self._sources[choice.variant] = ("", fingerprint(fn), fingerprint_by_value(fn))
+        if choice.winner is not None and choice.winner.source not in self._sources[choice.variant]:
             message = (
                 f"{op.name}: the code of {choice.variant}, or the version of Python, has changed since it was tuned. "
                 "Its configs are still used; check them with `tuner check`, or tune again."
             )
             say_once(op.name, message, message)
         return fn, choice
+
+
+class _TunedOp(Tuned):
+    def __init__(self, op: Op, workload: Workload, nearest: bool) -> None:
+        program = Program(op.inputs, {each.name: each.fn for each in op.variants}, None)
+        super().__init__({name: program.function(Candidate(name, {})) for name in program.variants}, _devices, nearest)
+        self._op, self._workload = op, workload
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(tuned, nearest=self._nearest), (self._op, self._workload)
+
+    def _describe(self, arguments: Arguments) -> tuple[Op, Workload]:
+        return self._op, self._workload
+
+    def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+        return tracing.outline((_devices([args, kwargs]), {}), tracing.fixed)
+
+
+class _TunedFunction(Tuned):
+    def __init__(
+        self, fn: Callable[..., Any], space: Space | Callable[..., GivenSpace], default: Config | None, nearest: bool
+    ) -> None:
+        self._fn, self._name, self._space, self._default = fn, function_name(fn), space, default
+        super().__init__({self._name: fn}, _workload_key, nearest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(tuned, default=self._default, nearest=self._nearest), (self._fn, self._space)
+
+    def _describe(self, arguments: Arguments) -> tuple[Op, Workload]:
+        name, space = self._name, self._space
+        if callable(space):
+            space = _checked_space(space(*arguments.args, **arguments.kwargs), self._default)
+        if clash := space.parameters.keys() & arguments.kwargs.keys():
+            raise TunerError(f"{min(clash)!r} is set by the applied config; leave it out, or call {name} itself")
+        op = Op(name, [Variant(name, self._fn, space, self._default)], arguments)
+        return op, workload_of(self._fn, arguments)
+
+    def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+        return tracing.outline((args, kwargs), tracing.fixed if self._do_sizes_matter() else tracing.example)
+
+    @tracing.constant
+    def _do_sizes_matter(self) -> bool:
+        """Whether another size might get another config. One graph for all sizes could then give wrong results."""
+        configs = [each.config for each in applied.state.winners() if each.op == self._name]
+        return callable(self._space) or any(each != configs[0] or not self._nearest for each in configs)
 
 
 def tuned(
@@ -95,21 +164,14 @@ def tuned(
             raise TunerError(f"default={default!r} is for a function; give it to a variant of {target.name} instead")
         if not isinstance(given, Workload | Mapping):
             raise TunerError(f"tuned() was given an op and {given!r}; pass a tuner.Workload or a dict of its options")
-        problem = target, as_workload(given)
-        target.concrete([problem[1]])
-        return Tuned(lambda _: problem, _devices, nearest)
+        workload = as_workload(given)
+        target.concrete([workload])
+        return _TunedOp(target, workload, nearest)
     if not callable(target) or hasattr(target, "warmup"):
         raise TunerError(f"tuned() was given a {type(target).__name__}; pass a tuner.Op, or a plain function")
     if isinstance(given, Workload):
         raise TunerError(f"tuned() was given a function and the workload {given.name!r}; pass the function's space")
-    name = function_name(target)
-    space = given if callable(given) else _checked_space(given, default)
-
-    def describe(arguments: Arguments) -> tuple[Op, Workload]:
-        here = _checked_space(space(*arguments.args, **arguments.kwargs), default) if callable(space) else space
-        return Op(name, [Variant(name, target, here, default)], arguments), workload_of(target, arguments)
-
-    return Tuned(describe, _workload_key, nearest)
+    return _TunedFunction(target, given if callable(given) else _checked_space(given, default), default, nearest)
 
 
 def _checked_space(given: GivenSpace, default: Config | None) -> Space:
@@ -154,6 +216,8 @@ def _devices(value: Any) -> tuple[torch.device, ...]:
     """An op's workload is fixed, so only where its tensors are can change the choice."""
     if isinstance(value, torch.Tensor):
         return (value.device,)
+    if isinstance(value, torch.device):
+        return (value,)
     if isinstance(value, tuple | list | dict):
         return sum(map(_devices, value.values() if isinstance(value, dict) else value), ())
     return ()
@@ -162,7 +226,7 @@ def _devices(value: Any) -> tuple[torch.device, ...]:
 def _workload_key(value: Any) -> Hashable:
     """Equal only for arguments that `workload_of` describes alike. It holds no tensor, and is quick for usual types."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.shape, value.stride(), value.device, value.data_ptr() % 16
+        return value.dtype, value.shape, value.stride(), value.device, misalignment(value)
     kind: Any = type(value)
     if kind in _PLAIN or isinstance(value, enum.Enum | BuiltinFunctionType | type):
         return kind, value

@@ -36,11 +36,19 @@ def workload_of(fn: Callable[..., Any], arguments: Arguments) -> Workload:
     return Workload(name, {key: _option(value) for key, value in (values | dict(arguments.kwargs)).items()})
 
 
+def misalignment(tensor: torch.Tensor) -> int:
+    """In bytes. A tensor that is being traced, or is under `vmap` or `grad`, has an offset but no address."""
+    try:
+        return tensor.data_ptr() % 16
+    except RuntimeError:
+        return int(tensor.storage_offset()) * tensor.element_size() % 16
+
+
 def _label(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         spec = TensorSpec(value)
         label = f"{spec.element}{list(spec.shape)}" + ("" if spec.is_contiguous else f":{list(spec.stride)}")
-        return label.replace(" ", "") + (f"+{value.data_ptr() % 16}" if value.data_ptr() % 16 else "")
+        return label.replace(" ", "") + (f"+{off}" if (off := misalignment(value)) else "")
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_label, value))})"
     if isinstance(value, Mapping):
@@ -52,8 +60,8 @@ def _label(value: Any) -> str:
 
 def _option(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        spec, misalignment = TensorSpec(value), value.data_ptr() % 16
-        layout = _order(spec) + (f" +{misalignment}" if misalignment else "")
+        spec = TensorSpec(value)
+        layout = _order(spec) + (f" +{off}" if (off := misalignment(value)) else "")
         option = {"dtype": spec.element, "shape": list(spec.shape), "layout": layout}
         return option if spec.is_contiguous else option | {"stride": list(spec.stride)}
     if isinstance(value, tuple | list):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dis
+import enum
 import functools
 import hashlib
 import sys
@@ -21,13 +22,28 @@ import torch
 import triton.language as tl
 
 from tuner.measure import triton_api
-from tuner.measure.origins import is_platform
+from tuner.measure.origins import is_installed, is_platform
 
 _ATOMS = (type(None), bool, int, float, complex, str, torch.dtype, torch.device)
 
 
 def fingerprint(root: object) -> str:
     return _digest(root, _parts)
+
+
+def fingerprint_by_value(root: object) -> str:
+    """What a worker finds for code that was sent by value, which may not be what its sender finds."""
+    return _digest(root, _arriving_parts)
+
+
+def _arriving_parts(value: Any) -> Iterable[object]:
+    """cloudpickle rebuilds a class without the scope that it was defined in, unless it is an enum."""
+    parts = list(_parts(value))
+    if isinstance(value, type) and not isinstance(value, enum.EnumType) and not is_platform(value.__module__):
+        module = sys.modules.get(value.__module__)
+        if module is None or not is_installed(module) or "<locals>" in value.__qualname__:
+            parts[0] = value.__name__
+    return parts
 
 
 def kernel_digest(kernel: Any) -> str:
