@@ -98,7 +98,7 @@ def test_a_captured_constant_counts(tmp_path):
         return tuner.tune(fn, {"mode": [0]}, (torch.ones(2),), reference=lambda x: x + 1, out=tmp_path)["status"][0]
 
     assert [run(1), run(2), run(1)] == ["ok", "wrong", "ok"]
-    assert tuner.load(tmp_path).set_index("status")["stale"].to_dict() == {"ok": False, "wrong": True}
+    assert tuner.load(tmp_path).set_index("status")["stale"].to_dict() == {"ok": False, "wrong": False}
 
 
 SCRIPT = """

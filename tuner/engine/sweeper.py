@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from tuner.engine import devices
@@ -30,7 +31,7 @@ from tuner.measure.job import Arguments, Build, Candidate, Job, Program
 from tuner.measure.lab import Lab
 from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
-from tuner.op import Op, Variant, Workload
+from tuner.op import Op, Variant, Workload, split_captures
 from tuner.records import Event, Funnel, Skipped, Trial
 from tuner.search.priors import Prior
 from tuner.space import Config, Space
@@ -192,6 +193,8 @@ class Sweeper:
             if crew not in self._sources:
                 self._sources[crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
                 self._built_ahead[crew] = build_ahead(shift, self._listed(shift, templates[crew], plans[crew]))
+        if (adopted := self._as_stored(workload, crew)) is not workload:
+            lab = self._lab(shift, templates[crew], adopted)
         lab.built_ahead = self._built_ahead.get(crew, {}).pop(workload.name, {})
         job, spaces = lab.job, applicable(op, workload, lab.job.arch)
         for variant, space in spaces:
@@ -209,6 +212,12 @@ class Sweeper:
         ledger = Ledger(op.name, job, machine, entries, self._emit)
         self._ledgers.append(ledger)
         ledger.open(self._stored_by_place.get((job.workload.name, machine.gpu), ()), self._settings.timeout_s)
+        latest = self._latest(job.workload.name, crew)
+        if isinstance(op.inputs, Arguments) and latest and latest.source != own.get(op.name, latest.source):
+            lab.say_once(
+                f"{op.name} has changed, so its stored trials go stale as it is tuned again. If they are another "
+                "function's, give each its own __name__."
+            )
 
         def priors(entry: Entry) -> list[Prior]:
             known = [*self._history, *self.trials]
@@ -227,6 +236,16 @@ class Sweeper:
             counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
             why = counts or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
             lab.say_once(f"{op.name} has no winner on {job.workload.name}: {why}.")
+
+    def _latest(self, workload: str, crew: Crew) -> Trial | None:
+        stored = self._stored_by_place.get((workload, crew.machine.gpu), ())
+        return max((each for each in stored if not each.imported), key=attrgetter("recorded_at"), default=None)
+
+    def _as_stored(self, workload: Workload, crew: Crew) -> Workload:
+        """Earlier releases left what a closure captures out of the name. The source says whose those trials are."""
+        name, own = split_captures(workload.name)[0], self._sources[crew][0]
+        latest = self._latest(name, crew) if name != workload.name else None
+        return replace(workload, name=name) if latest and latest.source == own.get(latest.variant) else workload
 
     def _only(self, workload: Workload, variant: Variant, space: Space) -> list[Config] | None:
         if self._settings.only is None:
