@@ -64,8 +64,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("tuner.ops")
+    if name in ("export", "ops"):
+        return import_module(f"tuner.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tuner' has no attribute {name!r}")
     return getattr(import_module(f"tuner.{_HOMES[name]}"), name)

@@ -1,6 +1,7 @@
 """The wording that messages about a user's mistakes share: where it is, and what was probably meant."""
 
 import difflib
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -26,3 +27,16 @@ def mistakes_at(place: str) -> Iterator[None]:
         yield
     except TunerError as error:
         raise TunerError(f"{place}: {error}") from None
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Any other exception inside becomes a `TunerError` that says where it was raised."""
+    try:
+        yield
+    except TunerError:
+        raise
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[2:][-1:]  # The first two frames are this and its caller.
+        at = "".join(f" (at {frame.filename}, line {frame.lineno})" for frame in last)
+        raise TunerError(f"{what} raised {type(error).__name__}: {error}{at}") from error

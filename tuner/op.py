@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from tuner import nearness
+from tuner.errors import TunerError
+from tuner.mistakes import users_code
 from tuner.space import Config, Rejection, Space
 from tuner.space.archs import Arch
 
@@ -53,7 +55,8 @@ class Variant:
     """Configs with equal keys are known to be the same kernel, so only one of them is compiled."""
 
     def space_for(self, workload: Workload, arch: Arch) -> Space | None:
-        space = self.space(workload, arch) if callable(self.space) else self.space
+        with users_code(f"space(workload, arch) of the variant {self.name!r} on {workload.name!r}"):
+            space = self.space(workload, arch) if callable(self.space) else self.space
         return Space(space) if isinstance(space, Mapping) else space
 
 
@@ -86,4 +89,15 @@ class Op:
 
     def concrete(self, workloads: Sequence[Workload]) -> list[Workload]:
         """The workloads that these stand for, checked."""
-        return [each for workload in workloads for each in (self.expand(workload) if self.expand else [workload])]
+        found: list[Workload] = []
+        for workload in workloads:
+            if not isinstance(workload, Workload) or not isinstance(workload.name, str):
+                raise TunerError(f'{workload!r} is no named workload; write tuner.Workload("small", {{"n": 1000}})')
+            with users_code(f"expand(workload) of {self.name} on {workload.name!r}"):
+                found += self.expand(workload) if self.expand else [workload]
+        return found
+
+    def why_not(self, workload: Workload, arch: Arch) -> Rejection | None:
+        """What `why` says, if there is one."""
+        with users_code(f"why(workload, arch) of {self.name} on {workload.name!r}"):
+            return self.why(workload, arch) if self.why else None

@@ -166,7 +166,8 @@ def as_op(
 
 def _check_call(role: str, fn: Callable[..., Any], arguments: Arguments, config: Config) -> None:
     if not callable(fn) or hasattr(fn, "warmup"):
-        raise TunerError(f"{role} is a {type(fn).__name__}; pass a plain function, such as one that launches a kernel")
+        job = "launches a kernel" if role == "fn" else "takes the arguments and gives the right result"
+        raise TunerError(f"{role} is a {type(fn).__name__}; pass a plain function, such as one that {job}")
     if clash := config.keys() & arguments.kwargs.keys():
         raise TunerError(f"{min(clash)!r} is both in kwargs and a parameter of the space; remove it from one")
     try:

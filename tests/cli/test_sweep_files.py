@@ -193,3 +193,21 @@ def test_durations(written, expected):
 def test_what_is_not_a_duration(written):
     with pytest.raises(TunerError, match="budget must be a positive time"):
         seconds(written, "budget")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('op = "own:OP"\n[[workloads]]\nN = 3', "on 'N=3' raised KeyError: 'n' (at "),
+        ('function = "own:scale"\n[parameters]\nBLOCK = [1]\ndefault = {BLOCK = 1}', "move it above"),
+        ('function = "own:scale"\n[parameters]\nBLOCK = [1]\n[[workloads]]\ndefault = {BLOCK = 1}', "move it above"),
+    ],
+)
+def test_a_slip_between_the_file_and_its_code_gives_one_line(cli, write, text, words):
+    code = """
+    import tuner
+    def scale(x, BLOCK): ...
+    OP = tuner.Op("own", [tuner.Variant("v", scale, lambda w, arch: {"BLOCK": [w.options["n"]]})], "own:unused")
+    """
+    write("own.py", code)
+    assert words in cli("space", write("own.toml", text)).mistake()

@@ -343,3 +343,8 @@ def test_torch_compile_still_traces_through_heuristics_while_launches_are_watche
     with tuner.capture():
         traced = torch.compile(lambda x: kernel[(1,)](x), backend="eager", fullgraph=True)
         assert traced(torch.ones(1)).item() == 3
+
+
+def test_the_command_says_which_kernel_was_not_launched(python):
+    done = python(PROGRAM, "0", before=["-m", "tuner", "run", "--kernel", "doubled"], TRITON_INTERPRET="1")
+    assert "No Triton kernel named doubled was launched" in done.stdout

@@ -251,7 +251,20 @@ def test_a_launch_that_cannot_leave_the_process_is_left_to_triton(no_gpu, caplog
     assert "unverified" in caplog.text
 
 
+def test_dicts_serve_as_configs_and_a_name_as_a_list():
+    kernel = tuner.autotune([{"BLOCK": 32, "num_warps": 2}], "FAULT", restore_value="y")(triton.jit(double))
+    assert (kernel.configs[0].kwargs, kernel.configs[0].num_warps) == ({"BLOCK": 32}, 2)
+    assert (kernel.keys, kernel.restore_value) == (["FAULT"], ["y"])
+
+
 def test_mistakes_are_named(caplog):
+    with pytest.raises(tuner.TunerError, match=r"put it above @triton\.jit"):
+        tuner.autotune(blocks(32), ["n"])(double)
+    with pytest.raises(tuner.TunerError, match="reference's 'X' is no argument; did you mean 'x'"):
+        tuned(blocks(32), reference=lambda X: 2 * X)
+    with pytest.raises(tuner.TunerError, match="did you mean 'num_warps'"):
+        tuned({"BLOCK": [32], "num_warp": [4]})
+    tuned({"BLOCK": [32], "waves_per_eu": [2]})
     copy.deepcopy(tuner.autotune(blocks(32), ["N"])(triton.heuristics({})(SimpleNamespace(fn=double, arg_names=["n"]))))
     assert "key 'N' is no argument, and is ignored; did you mean 'n'" in caplog.text
     with pytest.raises(tuner.TunerError, match="'BLOK' is no argument; did you mean 'BLOCK'"):

@@ -10,6 +10,7 @@ import tuner
 from tuner.ops.gemm import OP, fp8_gemm, fp8_linear, preferred_layout
 from tuner.ops.gemm.choosing import revise
 from tuner.ops.gemm.reference import inputs
+from tuner.ops.scale_factors import quantize
 from tuner.space.archs import get_arch
 from tuner.winners import Winner, dumps
 
@@ -143,3 +144,19 @@ def test_the_preferred_layout_is_the_fastest_recorded_or_ties_with_it(monkeypatc
     for name, rows in shapes:
         layout = preferred_layout(*map(int, name.split("x")), device=GPU)
         assert rows[rows["scale_layout"] == layout]["time_us"].min() <= 1.02 * rows["time_us"].min(), name
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_batch_and_length_stay_dynamic_in_a_traced_layer(strict):
+    b, sfb = quantize(torch.randn(256, 256), "per_block")
+
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            a, sfa = quantize(x[0], layout=preferred_layout(x.shape[1], 256, 256))
+            return fp8_linear(x, b, sfb) + fp8_gemm(a, b, sfa, sfb)
+
+    dynamic = (dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC),)
+    exported = torch.export.export(Layer(), (torch.randn(2, 5, 256),), dynamic_shapes=dynamic, strict=strict)
+    x = torch.randn(3, 7, 256)
+    assert torch.equal(exported.module()(x), Layer()(x))
+    assert torch.equal(torch.compile(Layer(), backend="eager", fullgraph=True, dynamic=strict)(x), Layer()(x))

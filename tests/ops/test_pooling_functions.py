@@ -347,3 +347,15 @@ def test_the_interpreter_launches_kernels_both_ways():
     with triton_api.intercept(lambda launch, proceed: launches.append(proceed())), torch.device("cpu"):
         gradient(pooling.max_pool2d(x, 2), x)
     assert len(launches) == 2
+
+
+@pytest.mark.parametrize("options", [{"padding": 1, "count_include_pad": False}, {"ceil_mode": True}])
+@pytest.mark.parametrize("rank", [1, 2])
+def test_vectorised_derivatives_of_an_average_with_uneven_counts(device, rank, options):
+    x = torch.randn(1, 2, *[6] * rank, device=device)
+    for derivative in (torch.autograd.functional.jacobian, torch.autograd.functional.hessian):
+        pools = (getattr(each, f"avg_pool{rank}d") for each in (pooling, functional))
+        ours, torchs = (
+            derivative(lambda x, pool=pool: pool(x, 3, 2, **options).pow(3).sum(), x, vectorize=True) for pool in pools
+        )
+        torch.testing.assert_close(ours, torchs)

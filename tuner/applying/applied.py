@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import uuid
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ class Applied:
         """Take these winners out of effect. Those of other calls stay."""
         global state
         with _changing:
-            state = State(tuple(each for each in state.applied if each is not self))
+            state = state.after(tuple(each for each in state.applied if each is not self))
             _update_pins(self)
 
     def __enter__(self) -> Applied:
@@ -43,11 +42,14 @@ class State:
 
     applied: tuple[Applied, ...] = ()
     """The latest first."""
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Its identity as a constant, which `torch.compile` can guard on."""
+    token: str = "0"
+    """Counts the changes. `torch.compile` guards on a string, where it might make a number dynamic."""
     said: set[Hashable] = field(default_factory=set)
     """What has been logged, and how much of it about each op."""
     said_about: Counter[str] = field(default_factory=Counter)
+
+    def after(self, applied: tuple[Applied, ...]) -> State:
+        return State(applied, str(int(self.token) + 1))
 
     def winners(self) -> list[Winner]:
         """Where two are as good a match, the one that comes first here wins."""
@@ -66,7 +68,7 @@ def apply(path: StrPath, *more: StrPath) -> Applied:
     global state
     applied = Applied([read(each) for each in (path, *more)])
     with _changing:
-        state = State((applied, *state.applied))
+        state = state.after((applied, *state.applied))
         _update_pins(applied)
     return applied
 

@@ -42,7 +42,7 @@ class Judge:
     def __init__(self, op: Op, workload: Workload, arch: Arch) -> None:
         self._workload, self._arch, self._op = workload, arch, op
         self._variants = {each.name: each for each in op.variants}
-        self._rejection = op.why and op.why(workload, arch)
+        self._rejection = op.why_not(workload, arch)
         self._spaces: dict[str, Space | None] = {}
 
     def space(self, variant: str) -> Space | None:
@@ -163,7 +163,7 @@ def _of_closure(winners: list[Winner], captures: str) -> list[Winner]:
 
 def _concrete(op: Op, workload: Workload, arch: Arch) -> Workload:
     every = op.concrete([workload])
-    meant = every if len(every) == 1 else [each for each in every if not (op.why and op.why(each, arch))]
+    meant = every if len(every) == 1 else [each for each in every if not op.why_not(each, arch)]
     if len(meant) != 1:
         names = ", ".join(each.name for each in meant) or "nothing"
         raise TunerError(

@@ -77,7 +77,7 @@ def run(
         exported = str(export) if export and has_winner else None
         print_json({"out": str(out), "export": exported, "launches": list(map(_row, results))})
     elif results or not code:
-        _say_results(results)
+        _say_results(results, kernel)
         if has_winner:
             where = export or f"best.json, after `tuner export {out} --out best.json`"
             say(f"To use the winners, call tuner.apply on {where}")
@@ -123,9 +123,10 @@ def _row(result: Result) -> dict[str, Any]:
     return vars(result) | {"speedup": result.speedup, "trials": dict(statuses)}
 
 
-def _say_results(results: Sequence[Result]) -> None:
+def _say_results(results: Sequence[Result], only: Sequence[str] | None) -> None:
     if not results:
-        say("No Triton kernel was launched, so there is nothing to tune.", style="yellow")
+        named = f" named {' or '.join(only)}" if only else ""
+        say(f"No Triton kernel{named} was launched, so there is nothing to tune.", style="yellow")
     for each in results:
         say(f"{each.kernel}  {each.workload}  ({each.launches:,}x)", style="bold")
         if each.before_us and each.after_us and each.original and each.config:

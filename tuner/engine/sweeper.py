@@ -31,11 +31,13 @@ from tuner.measure.job import Arguments, Build, Candidate, Job, Program
 from tuner.measure.lab import Lab
 from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
+from tuner.mistakes import suggest, users_code
 from tuner.op import Op, Variant, Workload, split_captures
 from tuner.records import Event, Funnel, Skipped, Trial
 from tuner.search.priors import Prior
 from tuner.space import Config, Space
 from tuner.space.archs import DEFAULT_ARCH, get_arch
+from tuner.space.sweep_code import keywords_of
 from tuner.space.sweep_jobs import applicable
 from tuner.store import Store
 from tuner.store.files import StrPath, shipped_stores
@@ -63,6 +65,7 @@ class Sweeper:
         out: StrPath | None,
         progress: Callable[[Event], None] | None,
     ) -> None:
+        _check_kinds(op, workloads)
         self._op, self._settings, self._progress = op, settings, progress
         self._first_turn = threading.Lock()
         self._turn = threading.RLock()
@@ -81,6 +84,7 @@ class Sweeper:
         self._notices: set[str] = set()
         self._patience = {each.name: Patience() for each in op.variants}
         self._sources: dict[Crew, tuple[dict[str, str], str]] = {}
+        self._keywords: dict[str, list[str] | None] = {}
         self._built_ahead: dict[Crew, dict[str, dict[Candidate, Build]]] = {}
 
     @property
@@ -145,21 +149,22 @@ class Sweeper:
         return [devices.one_device(place, gpus[0] if gpus else None, self._arch)]
 
     def _skip(self, workload: Workload, job: Job, gpu: str) -> bool:
-        rejection = self._op.why and self._op.why(workload, job.arch)
+        rejection = self._op.why_not(workload, job.arch)
         if rejection:
             self._emit(Skipped(self._op.name, workload.name, rejection.rule, rejection.reason, gpu))
         return bool(rejection)
 
     def _job(self, template: Job, workload: Workload) -> Job:
         op = self._op
-        return replace(
-            template,
-            workload=workload,
-            small_workload=op.shrink(workload) if op.shrink and template.device == "cpu" else None,
-            tolerance=op.tolerance(workload) if callable(op.tolerance) else op.tolerance,
-            outputs=op.outputs,
-            moved_bytes=op.moved_bytes(workload) if op.moved_bytes else None,
-        )
+        with users_code(f"shrink, tolerance or moved_bytes of {op.name} on {workload.name!r}"):
+            return replace(
+                template,
+                workload=workload,
+                small_workload=op.shrink(workload) if op.shrink and template.device == "cpu" else None,
+                tolerance=op.tolerance(workload) if callable(op.tolerance) else op.tolerance,
+                outputs=op.outputs,
+                moved_bytes=op.moved_bytes(workload) if op.moved_bytes else None,
+            )
 
     def _lab(self, shift: Shift, template: Job, workload: Workload) -> Lab:
         return Lab(shift, self._job(template, workload), timeout_s=self._settings.timeout_s, notices=self._notices)
@@ -199,6 +204,7 @@ class Sweeper:
         job, spaces = lab.job, applicable(op, workload, lab.job.arch)
         for variant, space in spaces:
             check_default(variant, space)
+            self._check_parameters(variant, space)
         defaults = [Candidate(each.name, each.default) for each, _ in spaces if each.default is not None]
         default = defaults[0] if defaults and op.reference is None else None
         own, shared = self._sources[crew]
@@ -213,7 +219,8 @@ class Sweeper:
         self._ledgers.append(ledger)
         ledger.open(self._stored_by_place.get((job.workload.name, machine.gpu), ()), self._settings.timeout_s)
         latest = self._latest(job.workload.name, crew)
-        if isinstance(op.inputs, Arguments) and latest and latest.source != own.get(op.name, latest.source):
+        is_function = isinstance(op.inputs, Arguments) and op.name in own
+        if is_function and latest and latest.source != own[op.name]:
             lab.say_once(
                 f"{op.name} has changed, so its stored trials go stale as it is tuned again. If they are another "
                 "function's, give each its own __name__."
@@ -237,6 +244,14 @@ class Sweeper:
             why = counts or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
             lab.say_once(f"{op.name} has no winner on {job.workload.name}: {why}.")
 
+    def _check_parameters(self, variant: Variant, space: Space) -> None:
+        if variant.name not in self._keywords:
+            self._keywords[variant.name] = keywords_of(variant.fn)
+        taken = self._keywords[variant.name]
+        for name in space.parameters:
+            if taken is not None and name not in taken:
+                raise TunerError(f"{variant.name} has no argument for the parameter {name!r}; {suggest(name, taken)}")
+
     def _latest(self, workload: str, crew: Crew) -> Trial | None:
         stored = self._stored_by_place.get((workload, crew.machine.gpu), ())
         return max((each for each in stored if not each.imported), key=attrgetter("recorded_at"), default=None)
@@ -259,6 +274,17 @@ class Sweeper:
                 self._store.add(event)
             if self._progress is not None:
                 self._progress(event)
+
+
+def _check_kinds(op: object, workloads: object) -> None:
+    if not isinstance(op, Op):
+        raise TunerError(f"op is {op!r}; pass a tuner.Op, such as tuner.ops.pooling.OP, or tune a function with tune()")
+    if isinstance(workloads, Workload | Mapping | str):
+        raise TunerError(f"workloads is {workloads!r}; pass a list of tuner.Workload")
+    if isinstance(op.variants, Variant) or not all(isinstance(each, Variant) for each in op.variants):
+        raise TunerError(
+            f"the variants of {op.name} are {op.variants!r}; give a list of tuner.Variant(name, fn, space)"
+        )
 
 
 def check_default(variant: Variant, space: Space) -> None:

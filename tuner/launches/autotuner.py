@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import logging
 import math
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import torch
@@ -53,8 +55,14 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         for name in {*key} - {*self.arg_names}:
             _log.warning("%s: key %r is no argument, and is ignored; %s", kernel, name, suggest(name, self.arg_names))
         for name in self.listed[0].kwargs.keys() - {*self.arg_names}:
-            if options.is_space and not name.islower():  # The compiler's options are all in lower case.
-                raise TunerError(f"{kernel}: the parameter {name!r} is no argument; {suggest(name, self.arg_names)}")
+            known = [*self.arg_names, *triton.Config({}).all_kwargs()]
+            # The compiler's options are all in lower case, and each backend has its own.
+            if options.is_space and (not name.islower() or get_close_matches(name, known, cutoff=0.8)):
+                raise TunerError(f"{kernel}: the parameter {name!r} is no argument; {suggest(name, known)}")
+        for name, each in inspect.signature(options.reference or (lambda: None)).parameters.items():
+            is_needed = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if is_needed and name not in self.arg_names:
+                raise TunerError(f"{kernel}: the reference's {name!r} is no argument; {suggest(name, self.arg_names)}")
         if options.default is not None and find(options.default, self.listed) is None:
             raise TunerError(f"default={options.default!r} is not among the configs, such as {encode(self.listed[0])}")
 
@@ -201,10 +209,12 @@ def as_config(given: TritonConfig | Config) -> Config:
     return encode(given if isinstance(given, triton.Config) else _config(given))
 
 
-def as_list(configs: Sequence[TritonConfig] | Space | Mapping[str, Sequence[Any]]) -> tuple[list[TritonConfig], bool]:
+def as_list(
+    configs: Sequence[TritonConfig | Config] | Space | Mapping[str, Sequence[Any]],
+) -> tuple[list[TritonConfig], bool]:
     """And whether they were a space."""
     if not isinstance(configs, Space | Mapping):
-        return list(configs or ()), False
+        return [_config(dict(each)) if isinstance(each, Mapping) else each for each in configs or ()], False
     space = configs if isinstance(configs, Space) else Space(configs)
     if reason := space.why_empty():
         raise TunerError(reason)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from tuner.errors import TunerError
 from tuner.launches import switches
 from tuner.measure import triton_api, warm_up
 from tuner.measure.triton_api.wrappers import TritonConfig, tunable_name
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def autotune(
-    configs: Sequence[TritonConfig] | Space | Mapping[str, Sequence[Any]],
+    configs: Sequence[TritonConfig | Config] | Space | Mapping[str, Sequence[Any]],
     key: Sequence[str],
     prune_configs_by: Mapping[str, Any] | None = None,
     reset_to_zero: Sequence[str] | None = None,
@@ -50,6 +51,8 @@ def autotune(
     """
 
     def decorate(fn: Any) -> Autotuner:
+        if not hasattr(fn, "arg_names"):
+            raise TunerError(f"tuner.autotune was given a {type(fn).__name__}, not a kernel; put it above @triton.jit")
         has_choice = not isinstance(configs, Sequence) or len(configs) > 1
         if has_choice and _is_likely_to_tune(fn, store):
             warm_up()  # The workers import torch while the program sets itself up.
@@ -67,10 +70,15 @@ def autotune(
             tolerance=tolerance,
             store=store,
         )
-        stock = {"prune_configs_by": prune_configs_by, "reset_to_zero": reset_to_zero, "restore_value": restore_value}
-        return Autotuner(fn, listed, key, options, **stock, pre_hook=pre_hook, post_hook=post_hook, do_bench=do_bench)
+        stock = {"reset_to_zero": _names(reset_to_zero), "restore_value": _names(restore_value), "do_bench": do_bench}
+        stock |= {"prune_configs_by": prune_configs_by, "pre_hook": pre_hook, "post_hook": post_hook}
+        return Autotuner(fn, listed, _names(key), options, **stock)
 
     return decorate
+
+
+def _names(given: Sequence[str] | None) -> Any:
+    return [given] if isinstance(given, str) else given
 
 
 def _is_likely_to_tune(fn: Any, store: StrPath | None) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import symtable
 import sys
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from pathlib import Path
 
 from tuner.errors import TunerError
 from tuner.mistakes import unknown
+from tuner.op import Function
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,29 @@ def locate(written: str, folder: Path) -> Code:
     elif (spec := _find_module(module)) is None:
         raise TunerError(f"there is no module {module!r} in {looked_in}, or among the installed packages")
     return Code(module, name, _is_def(spec, name))
+
+
+def keywords_of(fn: Function) -> list[str] | None:
+    """The arguments that a function takes by name. None if it takes any, or if only importing it would tell."""
+    try:
+        if isinstance(fn, str):
+            return _written_keywords(*fn.split(":"))
+        parameters = inspect.signature(fn, follow_wrapped=False).parameters.values()
+    except (TypeError, ValueError, OSError, SyntaxError):  # Calling it will say what is wrong, if anything is.
+        return None
+    return None if any(each.kind is each.VAR_KEYWORD for each in parameters) else [each.name for each in parameters]
+
+
+def _written_keywords(module: str, name: str) -> list[str] | None:
+    if (spec := _find_module(module)) is None or not (spec.origin or "").endswith(".py"):
+        return None
+    tree = ast.parse(Path(str(spec.origin)).read_bytes())
+    nodes = list(ast.walk(tree))
+    defs = [each for each in nodes if isinstance(each, ast.FunctionDef) and each.name == name]
+    is_assigned = any(isinstance(each, ast.Name) and each.id == name and type(each.ctx) is ast.Store for each in nodes)
+    if len(defs) != 1 or defs[0] not in tree.body or is_assigned or defs[0].decorator_list or defs[0].args.kwarg:
+        return None
+    return [each.arg for each in (*defs[0].args.args, *defs[0].args.kwonlyargs)]
 
 
 def _search_first(folders: list[Path]) -> None:

@@ -98,6 +98,7 @@ _FILE_KEYS = {
 }
 # TOML gives a key to the last table opened, so a setting added at the end of a file would silently become an option.
 _MISPLACED = ("budget", "trials", "search", "timeout")
+_MOVE_UP = "move it above the job's first [heading]"
 _CODE = re.compile(r"[^:]+:\w+")
 _UNIT_SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
@@ -193,12 +194,16 @@ def _refuse_settings(table: Mapping[str, Any], settings: Collection[str] = _MISP
 
 def _refuse_job_keys(options: Mapping[str, Any], job: Mapping[str, Any]) -> None:
     """Those that would change how results are verified, had they not been written under a later heading."""
-    fix = "move it above the job's first [heading]"
     for key in ("function", "inputs", "reference"):
         if key not in job and isinstance(options.get(key), str) and _CODE.fullmatch(options[key]):
-            raise TunerError(f"{key} = {options[key]!r} is under a [heading], where it has no effect; {fix}")
+            raise TunerError(f"{key} = {options[key]!r} is under a [heading], where it has no effect; {_MOVE_UP}")
+    default = options.get("default")
+    if "default" not in job and isinstance(default, dict) and default.keys() & job.get("parameters", {}).keys():
+        raise TunerError(f"default is under a [heading], where it has no effect; {_MOVE_UP}")
     if "tolerance" in options and "tolerance" not in job and "function" in job:
-        logger.warning("tolerance is under a [heading], so results are not verified by it. If they should be, %s.", fix)
+        logger.warning(
+            "tolerance is under a [heading], so results are not verified by it. If they should be, %s.", _MOVE_UP
+        )
 
 
 def _job(table: dict[str, Any], place: str) -> JobSpec:
@@ -225,7 +230,14 @@ def _job(table: dict[str, Any], place: str) -> JobSpec:
 
 def _entries(table: Mapping[str, Any], noun: str, kind: Any, words: str) -> dict[str, Any]:
     _refuse_settings(table)
-    return {name: _typed(f"{noun} {name!r}", value, kind, words) for name, value in table.items()}
+    entries = {}
+    for name, value in table.items():
+        try:
+            entries[name] = _typed(f"{noun} {name!r}", value, kind, words)
+        except TunerError as error:
+            hint = f"; if it is the job's {name}, {_MOVE_UP}" if name in _JOB_KEYS else ""
+            raise TunerError(f"{error}{hint}") from None
+    return entries
 
 
 def _rules(written: Mapping[str, Any] | list[str]) -> dict[str, str]:

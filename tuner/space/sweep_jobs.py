@@ -55,7 +55,7 @@ def build_jobs(specs: Sequence[JobSpec], path: Path, arch: Arch, get_op: Callabl
 
 def applicable(op: Op, workload: Workload, arch: Arch) -> list[tuple[Variant, Space]]:
     """The variants that a sweep would search on this workload, each with its space."""
-    if op.why and op.why(workload, arch):
+    if op.why_not(workload, arch):
         return []
     return [(variant, space) for variant in op.variants if (space := variant.space_for(workload, arch)) is not None]
 

@@ -105,3 +105,11 @@ def test_inputs_to_pack_include_scales_that_are_not_powers_of_two():
 def test_a_mistake_names_the_workload_the_value_and_the_fix(options, message):
     with pytest.raises(TunerError, match=f"scale_factors workload 'w': .*{message}"):
         OP.expand(Workload("w", SIZES | options))
+
+
+def test_dtypes_may_have_their_short_names():
+    short, long = (
+        OP.concrete([Workload("w", {"mn": 4, "k": 128, "quantize": operand, "dtype": dtype})])
+        for operand, dtype in (("bf16", "fp32"), ("bfloat16", "float32"))
+    )
+    assert short == long

@@ -1,13 +1,14 @@
 """The GEMM as functions to call, with the shipped winners or those of `tuner.apply`."""
 
 import functools
+import math
 from pathlib import Path
 
 import torch
 import triton
 
 from tuner import Dispatcher, TunerError, Workload
-from tuner.applying import applied
+from tuner.applying import applied, tracing
 from tuner.applying.devices import gpu_of
 from tuner.layout.algebra import integers
 from tuner.ops.eager import can_launch
@@ -42,7 +43,7 @@ def fp8_linear(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, *, ue8m0: bo
     """
     if not isinstance(x, torch.Tensor) or not x.dim():
         raise TunerError(f"x is {x!r}; pass a tensor of shape (..., k)")
-    rows = x if x.dim() == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    rows = x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     out = _product(rows, b, sfb, bool(ue8m0))
     return out if x.dim() == 2 else out.view(*x.shape[:-1], out.shape[1])
 
@@ -50,12 +51,20 @@ def fp8_linear(x: torch.Tensor, b: torch.Tensor, sfb: torch.Tensor, *, ue8m0: bo
 def preferred_layout(m: int, n: int, k: int, *, ue8m0: bool = False, device: torch.device | str | None = None) -> str:
     """The layout of `sfa` that `fp8_gemm` is fastest with, by the name that `quantize` takes.
 
-    `ue8m0` says that the scales are powers of two. `device` defaults to the current GPU, if there is one.
+    `ue8m0` says that the scales are powers of two. `device` defaults to the current GPU, and else to the CPU, where
+    the answer is always "k_major". In a traced graph with dynamic sizes, it is the answer for those that were traced.
     """
+    if torch.compiler.is_compiling():  # Every layout gives the same result, so the sizes can stay dynamic.
+        m, n, k = tracing.example(m), tracing.example(n), tracing.example(k)
+    return _layout_on(device, (m, n, k), bool(ue8m0), applied.state.token)
+
+
+@tracing.constant
+def _layout_on(device: torch.device | str | None, sizes: tuple[int, int, int], ue8m0: bool, _guarded: str) -> str:
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
-    return _preferred_layout(applied.state, device, *integers((m, n, k), "(m, n, k)", least=0), bool(ue8m0))
+    return _preferred_layout(applied.state, device, *integers(sizes, "(m, n, k)", least=0), ue8m0)
 
 
 @functools.lru_cache(4096)

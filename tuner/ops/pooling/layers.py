@@ -16,6 +16,7 @@ from tuner.ops.pooling import OP
 from tuner.ops.pooling.aten import dense, differentiable_backward
 from tuner.ops.pooling.geometry import Pooling
 from tuner.ops.pooling.launcher import allocate
+from tuner.ops.pooling.reference import _divided
 from tuner.ops.pooling.workloads import written
 
 MOST_CACHED = 4096
@@ -35,6 +36,17 @@ def _revise(winners: list[Choice], workload: Workload, _: torch.device) -> list[
 
 
 DISPATCHER = Dispatcher(OP, Path(__file__).with_name("winners.json"), any_arch=True, revise=_revise)
+
+
+def transformable_backward(
+    gradients: torch.Tensor, pooling: Pooling, indices: torch.Tensor | None = None
+) -> torch.Tensor:
+    """Also for the batched gradients of a vectorised Jacobian, in whose type an average's taps cannot be counted."""
+    if pooling.reduce_op != "avg" or not torch._C._functorch.is_legacy_batchedtensor(gradients):
+        return differentiable_backward(gradients, pooling, indices)
+    wide = torch.promote_types(gradients.dtype, torch.float32)
+    shares = _divided(torch.ones((1, 1, *pooling.out_shape[2:]), dtype=wide, device=gradients.device), pooling)
+    return differentiable_backward(gradients * shares, replace(pooling, reduce_op="sum")).to(gradients.dtype)
 
 
 class Runner:
@@ -126,6 +138,6 @@ class _Trained(torch.autograd.Function):
         forward, backward, _, strides = ctx.directions
         indices = [plane_indices(each, forward.pooling) for each in ctx.saved_tensors]
         if torch.is_grad_enabled() or not can_launch(gradients):
-            return differentiable_backward(gradients, backward.pooling, *indices), None
+            return transformable_backward(gradients, backward.pooling, *indices), None
         tensors = (each if each.stride() == strides else dense(each, forward.pooling) for each in (gradients, *indices))
         return backward.run(*tensors), None

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from tuner.ops.pooling.aten import dense, differentiable_backward
+from tuner.ops.pooling.aten import dense
 from tuner.ops.pooling.calls import is_channels_last, make_axes
 from tuner.ops.pooling.geometry import Axis, Pooling
 from tuner.ops.pooling.launcher import allocate
-from tuner.ops.pooling.layers import plane_indices, runner
+from tuner.ops.pooling.layers import plane_indices, runner, transformable_backward
 
 _OPTIONS = (
     "str reduce_op, SymInt[] window, SymInt[] stride, SymInt[] dilation, SymInt[] pad_left, SymInt[] pad_right, "
@@ -90,7 +90,7 @@ def _backward(ctx: Any, gradients: torch.Tensor, _: Any) -> tuple[torch.Tensor |
     elif pooling.selects:  # The graph was traced with no gradient in mind.
         _, indices = pool(ctx.saved_tensors[0].detach(), *ctx.problem[2:-1], "compact")
     if torch.is_grad_enabled():
-        result = differentiable_backward(gradients, pooling, indices)
+        result = transformable_backward(gradients, pooling, indices)
     else:
         result = pool_backward(gradients, indices, *ctx.problem)
     return result, *[None] * len(ctx.problem[2:])

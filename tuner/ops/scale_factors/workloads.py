@@ -27,6 +27,7 @@ _Operand = Annotated[
     Literal["bfloat16", "float16", "float32"] | None, Meta(description="'bfloat16', 'float16' or 'float32'")
 ]
 
+_SHORT_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _ONLY_IF_SET = ("ks", "quantize", "ue8m0", "any_reader")
 """Left out of a concrete workload's options where they do not apply."""
 
@@ -93,6 +94,9 @@ def problem_of(options: Options) -> Transform | Quantization:
 
 def expand(workload: Workload) -> list[Workload]:
     """One workload for each layout. One that names a single layout, not in a list, keeps its name."""
+    dtypes = {key: str(workload.options.get(key)) for key in ("dtype", "quantize")}
+    spelled = {key: _SHORT_DTYPES[name] for key, name in dtypes.items() if name in _SHORT_DTYPES}
+    workload = Workload(workload.name, {**workload.options, **spelled})
     options = read_table(workload.options, Options, _place(workload))
     if mistake := _mistake(options):
         raise TunerError(f"{_place(workload)}: {mistake}")
