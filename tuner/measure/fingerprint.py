@@ -158,9 +158,11 @@ def _definition_parts(value: FunctionType | type) -> list[object]:
     codes = list(_nested(value.__code__))
     steps = [step for code in codes for step in _steps(code)]
     attributes = {name for code in codes for name in code.co_names}
+    # Our own code imports pandas only to show results. Its classes are vast, and hold values that vary by process.
+    unread = ("pandas",) if (value.__module__ or "").partition(".")[0] == "tuner" else ()
     imported = []
     for step in steps:
-        if step.opname == "IMPORT_NAME" and not is_platform(step.argval):
+        if step.opname == "IMPORT_NAME" and not is_platform(step.argval) and step.argval not in unread:
             package = value.__globals__.get("__package__")
             for name in (step.argval, f"{package}.{step.argval}"):
                 with contextlib.suppress(Exception):
