@@ -57,7 +57,14 @@ def sweeps(monkeypatch):
 
     def trials_of(op, workload, settings, out):
         configs = [config for _, config in settings.only[workload.name]] if settings.only else op.variants[0].space
-        place = {"op": op.name, "workload": workload.name, "options": workload.options, "gpu": "cpu", "arch": "cpu"}
+        place = {
+            "reference": "majority",
+            "op": op.name,
+            "workload": workload.name,
+            "options": workload.options,
+            "gpu": "cpu",
+            "arch": "cpu",
+        }
         trials = [
             Trial(**place, variant="kernel", config=each, status="ok", time_us=1 / each["BLOCK"]) for each in configs
         ]

@@ -14,6 +14,7 @@ from typing import Any
 
 from tuner.engine.majority import NO_MAJORITY
 from tuner.engine.patience import Patience
+from tuner.engine.settings import Settings
 from tuner.measure.job import COMPILING, Build, Candidate, Job, Machine, Outcome
 from tuner.measure.lab import GAVE_UP, timeout_suffix
 from tuner.op import Variant
@@ -84,7 +85,7 @@ class Ledger:
     def best_us(self) -> float:
         return min(map(_time, self.leaders), default=math.inf)
 
-    def open(self, stored: Iterable[Trial], timeout_s: float) -> None:
+    def open(self, stored: Iterable[Trial], settings: Settings) -> None:
         """Announce the funnels, and take over the stored trials that a new measurement would only repeat."""
         for name, entry in self.entries.items():
             space = entry.space
@@ -107,13 +108,17 @@ class Ledger:
             and trial.context == found.context
             and found.admits(trial.config)
         ]
+        if settings.needs_verified and not any(
+            each.reference and each.status in ("ok", "compiled") for each in current
+        ):
+            return
         self.given_up = [trial for trial in current if trial.reason == GAVE_UP]
         usable = {
             Candidate(trial.variant, dict(trial.config)): trial
             for trial in current
             if trial.status not in ("abandoned", "out_of_memory")
             and trial.reason != NO_MAJORITY
-            and (trial.status != "timeout" or trial.reason.endswith(timeout_suffix(timeout_s)))
+            and (trial.status != "timeout" or trial.reason.endswith(timeout_suffix(settings.timeout_s)))
         }
         originals = {duplicate_reason(each) for each, trial in usable.items() if trial.status != "duplicate"}
         for candidate, trial in usable.items():

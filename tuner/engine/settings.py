@@ -29,6 +29,8 @@ class Settings:
     only: Only | None = None
     priors: bool = True
     gpus: Gpus | None = None
+    needs_verified: bool = False
+    """Stored trials count only if one of them passed verification, as other values in the tensors may do better."""
 
     def __post_init__(self) -> None:
         check_search(self.search)

@@ -217,7 +217,7 @@ class Sweeper:
             )
         ledger = Ledger(op.name, job, machine, entries, self._emit)
         self._ledgers.append(ledger)
-        ledger.open(self._stored_by_place.get((job.workload.name, machine.gpu), ()), self._settings.timeout_s)
+        ledger.open(self._stored_by_place.get((job.workload.name, machine.gpu), ()), self._settings)
         latest = self._latest(job.workload.name, crew)
         is_function = isinstance(op.inputs, Arguments) and op.name in own
         if is_function and latest and latest.source != own[op.name]:

@@ -10,6 +10,7 @@ import math
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -31,6 +32,8 @@ from tuner.records import Trial
 from tuner.space import Config, Space
 
 _OFFERED_OF_A_SPACE = 32
+_TRIES_FOR_A_RESULT = 3
+"""A key whose launch wrote nothing is tuned again at its next, this often at most."""
 _choosing = threading.RLock()
 
 _log = logging.getLogger("tuner")
@@ -50,6 +53,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         self._earlier: dict[tuple[Any, ...], TritonConfig] = {}
         """What `cache` held before the applied winners last changed."""
         self._failed: set[str] = set()
+        self._without_result: Counter[tuple[Any, ...]] = Counter()
         self._is_in_process = wrappers.tunable_name(self) is None
         kernel = self.base_fn.__name__
         for name in {*key} - {*self.arg_names}:
@@ -63,6 +67,8 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
             is_needed = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
             if is_needed and name not in self.arg_names:
                 raise TunerError(f"{kernel}: the reference's {name!r} is no argument; {suggest(name, self.arg_names)}")
+        for name in {*options.unchecked} - {*self.arg_names}:
+            raise TunerError(f"{kernel}: the unchecked {name!r} is no argument; {suggest(name, self.arg_names)}")
         if options.default is not None and find(options.default, self.listed) is None:
             raise TunerError(f"default={options.default!r} is not among the configs, such as {encode(self.listed[0])}")
 
@@ -118,6 +124,8 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
             hooked = functools.partial(self._hooked, call, configs[0])
             if key in self._earlier and (triton_api.is_interpreting() or switches.mode() == "on"):
                 config = finder.known() or self._earlier[key]
+            elif _has_empty_grid(call, configs[0]):
+                return configs[0]  # Nothing runs, so nothing could be learnt.
             elif triton_api.is_interpreting():
                 with hooked():
                     config = interpreted.choose(call, configs, self._options)
@@ -133,6 +141,10 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
                     return finder.stand_in("cannot be tuned in a warm-up or while a CUDA graph is recorded")
                 elif (config := self._tune(call, finder, hooked)) is None:
                     return None
+                elif finder.had_no_result:
+                    self._without_result[key] += 1
+                    if self._without_result[key] < _TRIES_FOR_A_RESULT:
+                        return config
             call.reset_once(config)
             self.cache[key] = config
             return config
@@ -198,6 +210,12 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
             return sound
         step = len(sound) // _OFFERED_OF_A_SPACE + 1 if self._options.is_space else 1
         return [each for each in sound if identity(encode(each)) in best] or sound[::step]
+
+
+def _has_empty_grid(call: Call, config: TritonConfig) -> bool:
+    with contextlib.suppress(Exception):  # The grid may raise for some configs, which are then left out.
+        return 0 in call.resolve(config)[1]
+    return False
 
 
 def _config(values: Config) -> TritonConfig:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
 from tuner.measure import triton_api
 from tuner.measure.fingerprint import kernel_digest
 from tuner.measure.triton_api.wrappers import TritonConfig, config_from
@@ -23,6 +25,8 @@ def spelled(value: Any) -> Value:
         return value  # type: ignore[no-any-return]
     if triton_api.is_kernel(value):
         return f"{value.fn.__name__} {digest_of(value)[:8]}"
+    if isinstance(value, torch.Tensor):
+        return f"tensor{list(value.shape)}".replace(" ", "")
     if isinstance(value, tuple | list):
         return f"({', '.join(str(spelled(each)) for each in value)})"
     return repr(value)

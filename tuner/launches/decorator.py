@@ -36,6 +36,7 @@ def autotune(
     default: TritonConfig | Config | None = None,
     reference: Callable[..., Any] | None = None,
     tolerance: float | None = None,
+    unchecked: Sequence[str] = (),
     search: Choice = None,
     budget: float | None = None,
     trials: int | None = None,
@@ -45,9 +46,10 @@ def autotune(
     """Decorates a kernel as `triton.autotune` does. `configs` may also be a space, which is searched.
 
     A config's result is compared with that of `reference`, which gets the kernel's arguments that it names, else with
-    that of the `default` config, else with what most configs give. Winners are kept in `store`, which defaults to
-    `$TUNER_STORE` and then to a folder in Triton's cache. Time is taken as in `tuner.tune`, so `warmup`, `rep`,
-    `use_cuda_graph` and `cache_results` have no effect, and `do_bench` has none unless Triton has to take over.
+    that of the `default` config, else with what most configs give; the arguments named in `unchecked` are left out.
+    Winners are kept in `store`, which defaults to `$TUNER_STORE` and then to a folder in Triton's cache. Time is taken
+    as in `tuner.tune`, so `warmup`, `rep`, `use_cuda_graph` and `cache_results` have no effect, and `do_bench` has none
+    unless Triton has to take over.
     """
 
     def decorate(fn: Any) -> Autotuner:
@@ -68,6 +70,7 @@ def autotune(
             default=default and as_config(default),
             reference=reference,
             tolerance=tolerance,
+            unchecked=tuple(_names(unchecked)),
             store=store,
         )
         stock = {"reset_to_zero": _names(reset_to_zero), "restore_value": _names(restore_value), "do_bench": do_bench}

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -13,7 +14,7 @@ from tuner.launches.configs import constants_of, encode, find
 from tuner.launches.keyed import Options, variable_names, with_what_it_names
 from tuner.launches.snapshot import Snapshot
 from tuner.measure.buffers import bits
-from tuner.measure.compare import Target, default_tolerance, leaves
+from tuner.measure.compare import Target, leaves, tolerance_for
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
 from tuner.measure.varying import vary_inputs
 
@@ -29,12 +30,17 @@ def choose(call: Call, configs: Sequence[TritonConfig], options: Options) -> Tri
         return default or configs[0]
     snapshot = _varied(call, configs, options)
     agree = functools.partial(_agree, options.tolerance)
+
+    def checked(named: Mapping[str, Any]) -> list[torch.Tensor]:
+        return tensors_in([value for name, value in named.items() if name not in options.unchecked])
+
     if options.reference is not None:
         expected = snapshot.restored()
         returned = leaves(with_what_it_names(options.reference, **expected))
-        written = _changed(tensors_in(snapshot.restored()), tensors_in(expected))
+        written = _changed(checked(snapshot.restored()), checked(expected))
     results: list[tuple[TritonConfig, list[torch.Tensor]]] = []
-    for config, tensors in _results(call, configs, snapshot):
+    for config, named in _results(call, configs, snapshot):
+        tensors = checked(named)
         if options.reference is None:
             if confirmed := [earlier for earlier, its in results if all(map(agree, tensors, its))]:
                 return confirmed[0]
@@ -54,10 +60,12 @@ def choose(call: Call, configs: Sequence[TritonConfig], options: Options) -> Tri
 def _varied(call: Call, configs: Sequence[TritonConfig], options: Options) -> Snapshot:
     named = Snapshot(call.named()).restored()
     tensors, variable = tensors_in(named), tensors_in([named[name] for name in variable_names(call, options)])
-    vary_inputs(
-        {number: each for number, each in enumerate(tensors) if id(each) in map(id, variable)},
-        lambda: _changed(tensors, next(_results(call, configs, Snapshot(named)))[1]),
-    )
+
+    def probe() -> tuple[list[int], list[torch.Tensor]]:
+        written = _changed(tensors, tensors_in(next(_results(call, configs, Snapshot(named)))[1]))
+        return list(written), list(written.values())
+
+    vary_inputs({number: each for number, each in enumerate(tensors) if id(each) in map(id, variable)}, probe)
     return Snapshot(named)
 
 
@@ -67,7 +75,7 @@ def _changed(before: Sequence[torch.Tensor], after: Sequence[torch.Tensor]) -> d
 
 def _results(
     call: Call, configs: Sequence[TritonConfig], snapshot: Snapshot
-) -> Iterator[tuple[TritonConfig, list[torch.Tensor]]]:
+) -> Iterator[tuple[TritonConfig, dict[str, Any]]]:
     """Warps and stages mean nothing to the interpreter, so each combination of constants runs once."""
     distinct: dict[str, TritonConfig] = {}
     for config in configs:
@@ -80,7 +88,7 @@ def _results(
         except Exception as error:
             failures.append(error)
         else:
-            yield config, tensors_in(named)
+            yield config, named
     if len(failures) == len(distinct):
         raise failures[0]
 
@@ -88,6 +96,4 @@ def _results(
 def _agree(tolerance: float | None, actual: torch.Tensor, expected: torch.Tensor) -> bool:
     if actual.shape != expected.shape and not actual.numel() == expected.numel() == 1:
         return False
-    allowed = default_tolerance([actual.dtype], ())
-    allowed = tolerance if allowed and tolerance is not None else allowed
-    return Target(expected).error(actual.reshape(expected.shape)) <= allowed
+    return Target(expected).error(actual.reshape(expected.shape)) <= tolerance_for([actual.dtype], (), tolerance)

@@ -26,6 +26,7 @@ from tuner.measure import triton_api
 from tuner.measure.fingerprint import fingerprint
 from tuner.measure.torch_state import dtype_name
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
+from tuner.measure.varying import only_value
 from tuner.nearness import distance
 from tuner.op import Op, Variant, Workload
 from tuner.records import Trial
@@ -45,6 +46,7 @@ class Options:
     default: Config | None = None
     reference: Callable[..., Any] | None = None
     tolerance: float | None = None
+    unchecked: tuple[str, ...] = ()
     store: StrPath | None = None
 
 
@@ -54,7 +56,7 @@ class Unsendable(Exception):
 
 def workload_of(call: Call, keys: Sequence[str]) -> Workload:
     named = call.named()
-    key = {name: spelled(named[name]) for name in keys if name in named and not isinstance(named[name], torch.Tensor)}
+    key = {name: spelled(named[name]) for name in keys if name in named}
     dtypes = {name: dtype_name(value.dtype) for name, value in sorted(named.items()) if hasattr(value, "dtype")}
     fixed = {name: spelled(value) for name, value in named.items() if name in call.constants or value is None}
     constants = arguments.short_digest({name: value for name, value in fixed.items() if name not in key})
@@ -71,6 +73,8 @@ class Finder:
         self._memory = Memory(options.store, call.name)
         self._default = None if options.default is None else find(options.default, configs)
         self.trials: list[Trial] = []
+        self.had_no_result = False
+        """The tuning's launch wrote nothing to compare, so its winner is not verified."""
 
     def known(self) -> TritonConfig | None:
         exact = [each for each in self._applied if self._distance(each) == 0]
@@ -91,8 +95,12 @@ class Finder:
             if (config := self.known()) is not None:
                 return config
             with around():
-                self.trials = self._sweep(store)
-            if (best := outcomes.fastest(self.trials)) is not None and store is not None:
+                self.trials = self._sweep(store, variable_names(self._call, self._options))
+                if self._may_blame_noise():
+                    self.trials = self._sweep(store, ())
+            best = outcomes.fastest(self.trials)
+            self.had_no_result = best is not None and not best.reference and not self._options.unchecked
+            if best is not None and store is not None and not self.had_no_result:
                 self._memory.keep(self._digest, outcomes.as_winner(best))
         if wrong := [
             each for each in self.trials if each.status in ("wrong", "crashed") and each.reason != NO_MAJORITY
@@ -109,13 +117,19 @@ class Finder:
         if any(each.reason == NO_MAJORITY for each in self.trials):
             failure = (
                 "its configs give different results, and none of those has a majority. Say which is right with "
-                "default= or reference=, or allow for the difference with tolerance="
+                "default= or reference=, allow for rounding with tolerance=, or name the arguments that may differ in "
+                "unchecked="
             )
         elif all(each.status in ("crashed", "raised", "duplicate", "too_large") for each in self.trials):
             raise Unsendable(failure)
         raise TunerError(f"{self._call.name} has no correct config for {self._workload.name}: {failure}")
 
-    def _sweep(self, store: Path | None) -> list[Trial]:
+    def _may_blame_noise(self) -> bool:
+        if any(each.status in ("ok", "compiled") for each in self.trials):
+            return False
+        return any(only_value(each) is not None for each in arguments.tensors_in(self._call.named()))
+
+    def _sweep(self, store: Path | None, variable: Sequence[str]) -> list[Trial]:
         call, options = self._call, self._options
         choices = replace(Choices.of(call, self._configs), try_all=not options.is_space and not options.settings.search)
         if store is not None and choices.try_all:
@@ -124,7 +138,7 @@ class Finder:
         default = self._default and choices.full(encode(self._default))
         variant = Variant(VARIANT, choices.relaunch, choices.space(), default)
         reference = options.reference and functools.partial(with_what_it_names, options.reference)
-        inputs = choices.arguments(call.named(), variable_names(call, options))
+        inputs = choices.arguments(call.named(), variable, options.unchecked)
         op = Op(call.name, [variant], inputs, reference, options.tolerance)
         try:
             return outcomes.trials_of(
@@ -157,6 +171,8 @@ class Finder:
             {
                 "workload": {name: value for name, value in self._workload.options.items() if name != "module"},
                 "configs": [identity(encode(each)) for each in self._configs],
+                "hooks": fingerprint([self._call.heuristics, [each.pre_hook for each in self._configs]]),
+                "roles": [self._call.updated, options.unchecked],
                 "gpu": gpu_of(arguments.device_of(self._call))[0],
                 "versions": [torch.__version__, triton_api.version(), triton_api.compile_environment()],
                 "check": [options.default, options.tolerance, options.reference and fingerprint(options.reference)],
@@ -172,7 +188,9 @@ def variable_names(call: Call, options: Options) -> list[str]:
 
 
 def with_what_it_names(reference: Callable[..., Any], /, **named: Any) -> Any:
-    return reference(**_named_by(reference, named))
+    """Like the kernel, it is out of reach of autocast and of the caller's autograd."""
+    with torch._C._DisableAutocast():
+        return reference(**arguments.map_tensors(_named_by(reference, named), torch.Tensor.detach))
 
 
 def _named_by(reference: Callable[..., Any], named: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.engine.ledger import resolved
 from tuner.engine.settings import Settings
@@ -17,7 +18,7 @@ from tuner.winners import Winner
 
 
 def trials_of(op: Op, workload: Workload, settings: Settings, out: StrPath | None) -> list[Trial]:
-    sweeper = Sweeper(op, [workload], settings, arch=None, out=out, progress=None)
+    sweeper = Sweeper(op, [workload], replace(settings, needs_verified=True), arch=None, out=out, progress=None)
     sweeper.run()
     return sweeper.trials
 

@@ -14,8 +14,10 @@ from types import FunctionType
 from typing import Any
 
 from tuner.engine.settings import Only
+from tuner.launches.arguments import tensors_in
 from tuner.launches.configs import encode_all, identity
-from tuner.measure.job import Arguments
+from tuner.measure.buffers import bits
+from tuner.measure.job import Arguments, Roles
 from tuner.measure.triton_api.wrappers import Call, TritonConfig
 from tuner.op import Workload
 from tuner.space import Config, Space, Value
@@ -49,6 +51,7 @@ class Choices:
     relaunch: Relaunch
     configs: list[Config]
     updated: Collection[str]
+    has_pre_hook: bool
     try_all: bool = False
 
     @classmethod
@@ -65,7 +68,7 @@ class Choices:
                     failure = failure or error
         if failure is not None and not kept:
             raise failure
-        return cls(Relaunch(call.kernel, tuple(kept[0]), launches), kept, call.updated)
+        return cls(Relaunch(call.kernel, tuple(kept[0]), launches), kept, call.updated, call.has_pre_hook)
 
     def space(self) -> Space:
         """Their values, and a rule against other combinations of those unless `only` lists the configs."""
@@ -94,9 +97,18 @@ class Choices:
         wanted = identity(config)
         return next((each for each in self.configs if identity(each) == wanted), None)
 
-    def arguments(self, named: Mapping[str, Any], variable: Collection[str]) -> Arguments:
+    def arguments(
+        self, named: Mapping[str, Any], variable: Collection[str], unchecked: Collection[str] = ()
+    ) -> Arguments:
         given = {name: value for name, value in named.items() if name not in self.relaunch.parameters}
-        return Arguments((), given, *(tuple(filter(each.__contains__, given)) for each in (variable, self.updated)))
+        # Any argument that is all zeros may be one that the hook has cleared.
+        updated = [*self.updated, *(name for name in given if self.has_pre_hook and _is_cleared(given[name]))]
+        roles = Roles(*(tuple(name for name in given if name in each) for each in (variable, updated, unchecked)))
+        return Arguments((), given, roles)
+
+
+def _is_cleared(value: Any) -> bool:
+    return any(not bits(each.detach()).any() for each in tensors_in(value))
 
 
 def _by_value(hook: Any) -> Any:

@@ -130,7 +130,9 @@ class Bench:
                 verdict = expectation.check(case.call(candidate))
                 if verdict.strayed:
                     return Outcome("wrong", verdict.problem, spoiled=True)
-                if not verdict.problem:
+                if not verdict.problem and not (
+                    expectation.may_be_partial and case.expectation(candidate).check(case.call(leader)).problem
+                ):
                     return index
             case.expectation(candidate)
         except TunerError:

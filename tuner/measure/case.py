@@ -14,7 +14,8 @@ import torch
 from tuner.errors import TunerError
 from tuner.measure import triton_api
 from tuner.measure.buffers import Buffers, bits
-from tuner.measure.job import KEPT_EXPECTATIONS, REFERENCE, Candidate, Job, Program
+from tuner.measure.compare import leaves
+from tuner.measure.job import KEPT_EXPECTATIONS, REFERENCE, Candidate, Job, Program, Roles
 from tuner.measure.parcel import pack
 from tuner.measure.varying import vary_inputs
 from tuner.measure.verify import Expectation
@@ -47,7 +48,8 @@ class Case:
         for label, indices in reversed(self._by_label.items()):
             for index in indices:
                 self._names[index] = f"argument {label!r}"
-        self._variable = self._numbers(self._arguments.variable)
+        self._roles = self._arguments.roles or Roles()
+        self._variable = self._numbers(self._roles.variable)
         self.expectation = functools.lru_cache(KEPT_EXPECTATIONS)(self._expectation)
 
     def call(self, candidate: Candidate | None) -> Callable[[], Any]:
@@ -80,13 +82,13 @@ class Case:
         """Once, with the first call that runs to its end."""
         buffers = self.buffers
 
-        def written() -> list[int]:
+        def probe() -> tuple[list[int], list[torch.Tensor]]:
             buffers.reset(buffers.original)
-            run()
-            return buffers.changed(buffers.original)
+            returned, written = leaves(run()), buffers.changed(buffers.original)
+            return written, [*returned, *map(buffers.view, written)]
 
         copied = (index for index in self._variable if not buffers.is_in_place(index))
-        vary_inputs({index: buffers.view(index, buffers.original) for index in copied}, written)
+        vary_inputs({index: buffers.view(index, buffers.original) for index in copied}, probe)
         self._variable = set()
 
     def _outputs(self) -> list[int] | None:
@@ -117,13 +119,16 @@ class Case:
             return result
 
         self._vary_inputs(run)
-        operands = {"tf32"} if job.torch_state["tf32"] else set()
+        calls_torch = reference is None or self._arguments.roles is None
+        floats = {each.dtype for each in self.buffers.tensors if each.is_floating_point()}
+        operands = {"tf32"} if job.torch_state["tf32"] and calls_torch and floats != {torch.float64} else set()
         return Expectation(
             run,
             self.buffers,
             self._names,
             outputs=outputs,
-            updated=self._numbers(self._arguments.updated),
+            updated=self._numbers(self._roles.updated),
+            unchecked=self._numbers(self._roles.unchecked),
             tolerance=job.tolerance,
             matrix_operands=operands,
             is_config=reference is not None,

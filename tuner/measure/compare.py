@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +16,7 @@ _BY_DTYPE = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, tor
 
 _BY_MATRIX_OPERAND = {"tf32": 5e-3, "f16": 5e-3, "bf16": 2e-2, "f8": 2e-2}
 
+_CANCELLED_ULPS = 4
 _LEAST_MASK = 1e3
 """Below this, a few far smaller values are more likely to be what rounding has left of zeros."""
 
@@ -44,6 +45,12 @@ def default_tolerance(dtypes: Iterable[torch.dtype], matrix_operands: Iterable[s
         return 0.0
     own = [_BY_DTYPE.get(dtype) or torch.finfo(dtype).eps for dtype in real]
     return max(own + [_BY_MATRIX_OPERAND[name] for name in matrix_operands])
+
+
+def tolerance_for(dtypes: Sequence[torch.dtype], matrix_operands: Iterable[str], given: float | None) -> float:
+    """A given tolerance covers floats, and int8, which holds rounded floats. Other integers may be indices."""
+    default = default_tolerance(dtypes, matrix_operands)
+    return given if given is not None and (default or dtypes[0] == torch.int8) else default
 
 
 class Target:
@@ -101,11 +108,16 @@ def _denominator(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     sample = _without_mask(np.sort(sample[sample > 0].astype(np.float64)))
     typical = min(3 * float(np.quantile(sample, 0.25)), float(sample.mean())) if sample.size else 0.0
     scale = size.mean(-1, keepdim=True).clamp_(typical, min(64 * typical, torch.finfo(size.dtype).max))
+    # A difference such as a probability minus 1 keeps the rounding of its terms, however small its whole row is.
+    rounding = _CANCELLED_ULPS * torch.finfo(size.dtype).eps / default_tolerance([dtype], ())
+    scale.clamp_(min=rounding * size.amax().clamp_(max=1.0))
     return size.add_(scale.add_(torch.finfo(dtype).smallest_normal))
 
 
 def _without_mask(sizes: np.ndarray) -> np.ndarray:
     """Of sorted sizes. A mask such as -1e9 may fill most of a result: one huge value, far above all smaller ones."""
-    middle = sizes[len(sizes) // 2] if sizes.size else 0.0
-    below = sizes[sizes < 0.98 * middle]
-    return _without_mask(below) if middle >= _LEAST_MASK and below.size and 64 * below[-1] < middle else sizes
+    for start in np.flatnonzero((sizes[1:] >= _LEAST_MASK) & (sizes[1:] / 64 > sizes[:-1])) + 1:
+        alike = np.searchsorted(sizes / 1.04, sizes[start]) - start
+        if alike >= max(4, (len(sizes) - start) / 64):  # The rest may be where two masks add up.
+            return sizes[:start]
+    return sizes

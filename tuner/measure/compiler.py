@@ -52,7 +52,13 @@ class Compiler:
         program = self._program
         variants = {name: fingerprint(fn) for name, fn in program.variants.items()}
         inputs = program.inputs
-        given = (inputs.args, dict(inputs.kwargs)) if isinstance(inputs, Arguments) else inputs
+        given: object = inputs
+        if isinstance(inputs, Arguments):
+            given = (
+                inputs.args,
+                dict(inputs.kwargs),
+                *((roles.updated, roles.unchecked) if (roles := inputs.roles) else ()),
+            )
         return variants, fingerprint((given, program.reference))
 
     @functools.cached_property

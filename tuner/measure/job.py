@@ -47,15 +47,25 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Roles:
+    """What verification may do with a launch's arguments, by their names."""
+
+    variable: tuple[str, ...] = ()
+    """They get noise if they hold one value throughout and are only read."""
+    updated: tuple[str, ...] = ()
+    """A config may read them even if the reference only writes them, so they are never poisoned."""
+    unchecked: tuple[str, ...] = ()
+    """A config may leave anything in them."""
+
+
+@dataclass(frozen=True)
 class Arguments:
     """Inputs that the caller has made already."""
 
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    variable: tuple[str, ...] = ()
-    """The names of those that get noise if they hold one value throughout and are only read."""
-    updated: tuple[str, ...] = ()
-    """The names of those that a config may read even if the reference only writes them, so they are never poisoned."""
+    roles: Roles | None = None
+    """Where they are those of one kernel's launch."""
 
     def __call__(self, workload: Workload, device: str) -> Arguments:
         return self

@@ -11,7 +11,9 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tuner.measure.origins import is_installed, is_platform
+import cloudpickle
+
+from tuner.measure.origins import is_platform
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 Reduced: TypeAlias = tuple[Any, ...]
 
 _CACHED = type(functools.cache(id))
-_LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
+_MADE_ANEW = {type(getattr(threading, name)()): name for name in ("Lock", "RLock", "local")}
 
 
 def reduce(value: Any) -> Reduced | None:
@@ -33,10 +35,10 @@ def reduce(value: Any) -> Reduced | None:
         return _by_name(value.__name__, value)
     if isinstance(value, type) and is_platform(value.__module__):
         return _renamed_class(value)
-    if isinstance(value, _CACHED) and not is_installed(sys.modules.get(value.__module__) or sys.modules["__main__"]):
+    if isinstance(value, _CACHED) and _travels_by_value(value):
         return _cached, (value.__wrapped__, value.cache_parameters())
-    if type(value) in _LOCKS:
-        return _lock, (_LOCKS[type(value)],)
+    if type(value) in _MADE_ANEW:
+        return _of_threading, (_MADE_ANEW[type(value)],), getattr(value, "__dict__", None) or None
     if (torch := sys.modules.get("torch")) is not None:
         if isinstance(value, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
             return _by_name(f"torch.ops.{value}", value)
@@ -60,11 +62,16 @@ def _renamed_class(kind: type) -> Reduced | None:
     return next(((resolve_name, (f"{kind.__module__}:{name}",)) for name in held if held[name] is kind), None)
 
 
+def _travels_by_value(fn: Any) -> bool:
+    is_local = fn.__module__ in ("__main__", *cloudpickle.list_registry_pickle_by_value())
+    return is_local or _by_name(f"{fn.__module__}:{fn.__qualname__}", fn) is None
+
+
 def _cached(fn: Callable[..., Any], parameters: Mapping[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(fn)
 
 
-def _lock(kind: str) -> Any:
+def _of_threading(kind: str) -> Any:
     return getattr(threading, kind)()
 
 

@@ -12,11 +12,13 @@ _FLAGS = {
     "cudnn.enabled": True,
     "cudnn.benchmark": False,
     "cudnn.deterministic": False,
+    "mkldnn.enabled": True,
     "cuda.matmul.allow_bf16_reduced_precision_reduction": True,
     "cuda.matmul.allow_fp16_reduced_precision_reduction": True,
     "cuda.matmul.allow_fp16_accumulation": False,
 }
 """Under `torch.backends`, with their defaults. A state lists only those that differ."""
+_ATTENTION_BACKENDS = ("flash", "mem_efficient", "math", "cudnn")
 
 
 def current() -> dict[str, Any]:
@@ -28,6 +30,10 @@ def current() -> dict[str, Any]:
     changed = {path: value for path, value in flags.items() if value != _FLAGS[path]}
     if torch.backends.cudnn.conv.fp32_precision != "tf32":
         changed["cudnn.allow_tf32"] = False
+    if off := [name for name in _ATTENTION_BACKENDS if not getattr(torch.backends.cuda, f"{name}_sdp_enabled")()]:
+        changed["attention_off"] = off
+    if torch.are_deterministic_algorithms_enabled():
+        changed["deterministic"] = True
     return changed | {
         "dtype": dtype_name(torch.get_default_dtype()),
         "tf32": torch.backends.cuda.matmul.fp32_precision == "tf32",
@@ -54,14 +60,18 @@ def adopt_threads(count: int | None) -> None:
 
 
 def adopt(state: Mapping[str, Any]) -> None:
-    """In a worker. This also undoes what the last function that it ran has set."""
+    """In a worker. This also undoes what the last function that it ran has made of these settings."""
     import torch
 
     for path, default in (_FLAGS | {"cudnn.allow_tf32": True}).items():
         owner, _, name = path.rpartition(".")
         setattr(operator.attrgetter(owner)(torch.backends), name, state.get(path, default))
     torch.set_default_dtype(getattr(torch, state["dtype"]))
-    torch.backends.cuda.matmul.allow_tf32 = state["tf32"]
+    for name in _ATTENTION_BACKENDS:
+        getattr(torch.backends.cuda, f"enable_{name}_sdp")(name not in state.get("attention_off", ()))
+    # The public call would import Inductor.
+    torch._C._set_deterministic_algorithms(state.get("deterministic", False), warn_only=True)
+    torch.set_float32_matmul_precision("high" if state["tf32"] else "highest")
     torch.set_grad_enabled(state["grad"])
     torch.set_autocast_cache_enabled(False)  # It would keep casts of tensors whose bytes are swapped.
     for device in ("cpu", "cuda"):

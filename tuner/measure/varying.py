@@ -2,42 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import torch
 
 from tuner.measure.buffers import bits
 
+_PERIOD = 65_521
+"""A prime, so that the pattern is in step with no tile."""
+_LEAST_FACTORS = (-1.0, 0.5)
+"""Noise of both signs hides least. Positive noise suits roots and logarithms."""
 
-def vary_inputs(tensors: Mapping[int, torch.Tensor], written: Callable[[], Collection[int]]) -> None:
-    """In place. `written` runs a launch on copies of the tensors, and gives the numbers of those that it changes.
 
-    Those keep their value, as a kernel may count on a cleared output. Integers are left alone: they may be indices.
+def vary_inputs(
+    tensors: Mapping[int, torch.Tensor], run: Callable[[], tuple[Collection[int], Sequence[torch.Tensor]]]
+) -> None:
+    """In place. `run` makes a launch on copies, and gives the numbers of the tensors that it changes, and its results.
+
+    What it changes keeps its value, as a kernel may count on a cleared output. So does all if noise makes it overflow.
     """
-    uniform = {number: first for number, each in tensors.items() if (first := _only_value(each)) is not None}
-    if not uniform:
-        return
-    outputs: Collection[int] = uniform
-    try:
-        for number, value in uniform.items():
-            _fill_with_noise(tensors[number], value, seed=number)
-        outputs = written()
-    finally:
-        for number in uniform.keys() & outputs:
-            bits(tensors[number]).fill_(int(bits(uniform[number])))
+    constant = {number: value for number, each in tensors.items() if (value := only_value(each)) is not None}
+    for least in _LEAST_FACTORS if constant else ():
+        kept: Collection[int] = constant
+        try:
+            for number, value in constant.items():
+                _fill_with_noise(tensors[number], float(value), least, seed=number)
+            written, results = run()
+            if constant.keys() <= {*written} or not any(map(_has_overflowed, results)):
+                kept = written
+                return
+        finally:
+            for number in constant.keys() & kept:
+                bits(tensors[number]).fill_(int(bits(constant[number])))
 
 
-def _only_value(tensor: torch.Tensor) -> torch.Tensor | None:
-    """On the CPU. None unless all of at least two elements are one finite float."""
-    if not tensor.is_floating_point() or tensor.dtype == torch.float4_e2m1fn_x2 or (raw := bits(tensor)).numel() < 2:
+def only_value(tensor: torch.Tensor) -> torch.Tensor | None:
+    """On the CPU. None unless all of at least two elements are one finite float: integers may be indices."""
+    if not _holds_floats(tensor) or (raw := bits(tensor.detach())).numel() < 2:
         return None
     first, last = (raw[(end,) * raw.dim()].to("cpu", copy=True) for end in (0, -1))
     value = first.view(tensor.dtype)
-    return value if first == last and value.double().isfinite() and raw.amin() == raw.amax() else None
+    return value if first == last and math.isfinite(value) and raw.amin() == raw.amax() else None
 
 
-def _fill_with_noise(tensor: torch.Tensor, value: torch.Tensor, *, seed: int) -> None:
-    """Between half the value and all of it, or all of 1 for zero. Drawing bit patterns needs no temporary tensor."""
-    most = value.double() if value.double() else torch.ones((), dtype=torch.float64, device="cpu")
-    low, high = sorted(int(bits(each.to(tensor.dtype))) for each in (most / 2, most))
-    bits(tensor).random_(low, high + 1, generator=torch.Generator(tensor.device).manual_seed(seed))
+def _fill_with_noise(tensor: torch.Tensor, value: float, least: float, *, seed: int) -> None:
+    """Half the elements keep the value, so that a mask which is compared with 0 or 1 still lets some through."""
+    raw = bits(tensor)
+    shape, generator = (2, min(_PERIOD, raw.numel())), torch.Generator().manual_seed(seed)
+    coins, draws = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
+    pattern = torch.where(coins < 0.5, value, (value or 1.0) * (least + (1 - least) * draws))
+    noise = bits(pattern.to(tensor.dtype)).to(raw.device).repeat(math.ceil(raw.numel() / len(pattern)))
+    raw.copy_(noise[: raw.numel()].view(raw.shape))
+
+
+def _has_overflowed(result: torch.Tensor) -> bool:
+    """Minus infinity does not count, as masks hold it."""
+    return _holds_floats(result) and bool(result.numel()) and not result.float().amax() < math.inf
+
+
+def _holds_floats(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.dtype != torch.float4_e2m1fn_x2

@@ -12,7 +12,7 @@ import torch
 from tuner.errors import TunerError
 from tuner.measure import triton_api
 from tuner.measure.buffers import Buffers, GuardedAllocations, Image, bits, checksum
-from tuner.measure.compare import Target, default_tolerance, leaves
+from tuner.measure.compare import Target, default_tolerance, leaves, tolerance_for
 
 Call = Callable[[], Any]
 
@@ -39,6 +39,7 @@ class Expectation:
         *,
         outputs: Sequence[int] | None,
         updated: Collection[int],
+        unchecked: Collection[int],
         tolerance: float | None,
         matrix_operands: set[str],
         is_config: bool,
@@ -49,13 +50,15 @@ class Expectation:
         self.start: Image = list(buffers.original)
         """What a config starts from: the arguments, poisoned wherever the reference overwrites without reading."""
         self.poisoned: set[int] = set()
-        self._examined = set(updated)
+        self._unchecked = unchecked
+        self._examined = {*updated, *unchecked}
+        self._leaves_gaps = False
         self._result_arguments: set[int] = set()
 
         returned = self._run(reference, buffers.original, self._matrix_operands)
         self._returned = [Target(leaf) for leaf in returned]
         self._returns_arguments = all(buffers.holding(leaf) for leaf in returned)
-        self._written = {index: Target(buffers.view(index)) for index in buffers.changed(buffers.original)}
+        self._written = {index: Target(buffers.view(index)) for index in self._changed(buffers.original)}
         if lent := [index for index in self._written if buffers.is_in_place(index)]:
             raise TunerError(f"{names[lent[0]]} is written, but the GPU has no room to copy it; tune a smaller input")
         suspects = [index for leaf in returned for index in buffers.holding(leaf)]
@@ -66,6 +69,8 @@ class Expectation:
             for index in floats:
                 self._examine(index)
             suspects = [] if self._written else list(range(len(buffers.tensors)))
+        elif not returned and outputs is None:
+            suspects = self._rewritten()
         for index in outputs if outputs is not None else [*self._written, *suspects]:
             self._examine(index)
         self._seal = self._checksum()
@@ -73,6 +78,11 @@ class Expectation:
     @property
     def has_result(self) -> bool:
         return bool(self._returned or self._written)
+
+    @property
+    def may_be_partial(self) -> bool:
+        """Whether a config could write more than the reference, unnoticed because the answer was there already."""
+        return self._leaves_gaps or not self.has_result
 
     @functools.cached_property
     def compares_something(self) -> bool:
@@ -109,7 +119,8 @@ class Expectation:
                 return call()
 
         returned = self._run(guarded, image, matrix_operands)
-        changed = buffers.changed(image)
+        everything_changed = buffers.changed(image)
+        changed = [index for index in everything_changed if index not in self._unchecked]
         targets = self._returned
         if not targets or (not returned and self._returns_arguments):
             returned, targets = [], []
@@ -129,18 +140,17 @@ class Expectation:
             pairs = list(zip(results, targets, returned, strict=True))
             pairs += [(self._names[index], each, buffers.view(index)) for index, each in self._written.items()]
             verdict = self._compare(pairs, matrix_operands)
-        allowed = {*self._written, *holders, *(self._outputs or ())}
+        allowed = {*self._written, *holders, *self._unchecked, *(self._outputs or ())}
         self._result_arguments.update(set(changed) & holders)
         own = sum(leaf.nbytes for leaf in returned if not buffers.holding(leaf))
         if not allocations.intact():
             return Verdict("it writes outside a tensor that it allocates", verdict.error, strayed=True)
-        if (beside := buffers.overrun(image, changed)) is not None:
+        if (beside := buffers.overrun(image, everything_changed)) is not None:
             return Verdict(f"it writes outside {self._names[beside]}", verdict.error, strayed=True)
         if spoilt := [index for index in changed if index not in allowed and not self._overlaps(index, allowed)]:
             problem = f"it changes {self._names[spoilt[0]]}, which the reference leaves alone"
-            return Verdict(
-                verdict.problem or f"{problem}; if that is scratch memory, name it in outputs", verdict.error
-            )
+            advice = "if that is scratch memory, name it in outputs, or in an autotuner's unchecked"
+            return Verdict(verdict.problem or f"{problem}; {advice}", verdict.error)
         return Verdict(verdict.problem, verdict.error, result_bytes=own)
 
     def _overlaps(self, index: int, others: set[int]) -> bool:
@@ -148,13 +158,49 @@ class Expectation:
 
     def _destinations(self, changed: list[int]) -> list[int]:
         """The arguments in which a config that returns nothing leaves what the reference returns."""
-        everything = range(len(self._buffers.tensors) - 1, -1, -1)
-        likely = list(dict.fromkeys([*(self._outputs or ()), *sorted(self.poisoned), *reversed(changed), *everything]))
+        tensors = self._buffers.tensors
+        likely = [*(self._outputs or ()), *sorted(self.poisoned), *reversed(changed)]
         found: list[int] = []
         for target in self._returned:
-            fitting = (index for index in likely if _same_shape(self._buffers.tensors[index], target.expected))
-            found += [index for index in fitting if index not in found][:1]
-        return found
+            fitting = [index for index, each in enumerate(tensors) if _same_shape(each, target.expected)]
+            misshapen = [index for index in changed if tensors[index].numel() == target.expected.numel()]
+            choices = [*filter(fitting.__contains__, likely), *misshapen, *reversed(fitting)]
+            found += [index for index in choices if index not in found][:1]
+        if self._outputs:
+            return found
+        # Results of one shape come in the order of their arguments.
+        shapes = [tensors[index].shape for index in found]
+        in_order = {
+            shape: iter([index for index in sorted(found) if tensors[index].shape == shape]) for shape in shapes
+        }
+        return [next(in_order[shape]) for shape in shapes]
+
+    def _changed(self, image: Image) -> list[int]:
+        return [index for index in self._buffers.changed(image) if index not in self._unchecked]
+
+    def _rewritten(self) -> list[int]:
+        """Flipping the last bits of all unchanged floats shows, in one run, the outputs that held the answer."""
+        buffers = self._buffers
+        floats = [
+            index
+            for index, each in enumerate(buffers.tensors)
+            if _is_float(each) and index not in self._written and not buffers.is_in_place(index)
+        ]
+
+        def flip() -> None:
+            for index in floats:
+                bits(buffers.view(index)).bitwise_xor_(1 + index % 7)  # Not alike, as one may be a copy of another.
+
+        if not floats:
+            return []
+        buffers.reset(buffers.original)
+        flip()
+        try:
+            self._reference()
+        except Exception:
+            return []
+        flip()
+        return self._changed(buffers.original)
 
     def _compare(self, pairs: list[tuple[str, Target, torch.Tensor]], matrix_operands: set[str]) -> Verdict:
         worst, problem = 0.0, ""
@@ -165,9 +211,7 @@ class Expectation:
                 return Verdict(f"{name} is {actual.dtype}, not {target.expected.dtype}")
             error = target.error(actual.reshape(target.expected.shape))
             dtypes = [actual.dtype, *([target.expected.dtype] if _is_float(target.expected) else [])]
-            allowed = default_tolerance(dtypes, matrix_operands)
-            if allowed and self._tolerance is not None:
-                allowed = self._tolerance
+            allowed = tolerance_for(dtypes, matrix_operands, self._tolerance)
             if error > allowed and not problem:
                 problem = f"{name} is off by {error:.3g}; the tolerance is {allowed:g}"
                 if self._tolerance is None and 0 < allowed < error < _ROUNDING_OF_16_BITS:
@@ -219,6 +263,7 @@ class Expectation:
         if not declared and self._compare(pairs, self._matrix_operands).problem:
             return
         if overwritten.any():
+            self._leaves_gaps |= not overwritten.all()
             self._written[index] = written[index]
             poison = torch.where(overwritten, poison, bits(original))
         elif not (is_result or declared):

@@ -103,12 +103,22 @@ class Call:
         return _parameters(self.kernel.fn)[0]
 
     @property
-    def updated(self) -> list[str]:
-        """The arguments that the autotuner puts right between launches. A hook of the author's may do so for any."""
-        if not self.is_autotuned:
-            return []
-        owner = self.owner
-        return list(owner.arg_names if owner.user_defined_pre_hook else (*owner.reset_to_zero, *owner.restore_value))
+    def updated(self) -> tuple[str, ...]:
+        """The arguments that the autotuner is told to put right between launches."""
+        return (*self.owner.reset_to_zero, *self.owner.restore_value) if self.is_autotuned else ()
+
+    @property
+    def has_pre_hook(self) -> bool:
+        return self.is_autotuned and self.owner.user_defined_pre_hook
+
+    @property
+    def heuristics(self) -> list[Mapping[str, Callable[..., Any]]]:
+        """Those that see each config, outermost first."""
+        inner, found = self.owner.fn if self.is_autotuned else self.owner, []
+        while isinstance(inner, Heuristics):
+            found.append(inner.values)
+            inner = inner.fn
+        return found
 
     def named(self) -> dict[str, Any]:
         """The arguments and the options that the caller gave."""
@@ -181,13 +191,12 @@ class Call:
 
     def _added(self, values: dict[str, Any]) -> dict[str, Any]:
         """With what the heuristics make of them. With no autotuner, a heuristic's own result may be what is tuned."""
-        inner, added = self.owner.fn if self.is_autotuned else self.owner, dict(values)
-        while isinstance(inner, Heuristics):
+        added = dict(values)
+        for heuristics in self.heuristics:
             named = self.named() | {"grid": self.grid, "warmup": False}
-            for name, heuristic in inner.values.items():
+            for name, heuristic in heuristics.items():
                 if self.is_autotuned or name not in values:
                     added[name] = heuristic(named | added)
-            inner = inner.fn
         return added
 
 
