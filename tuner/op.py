@@ -6,7 +6,6 @@ can be described, and its spaces counted, without loading torch or Triton.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -18,15 +17,6 @@ from tuner.space import Config, Rejection, Space
 from tuner.space.archs import Arch
 
 Function: TypeAlias = Callable[..., Any] | str
-
-CAPTURES = ", captures "
-"""Ends the name of a closure's workload, with a digest of what the closure captures."""
-
-
-def split_captures(workload_name: str) -> tuple[str, str]:
-    """The name less that ending, and the digest or ""."""
-    found = re.fullmatch(f"(.*){CAPTURES}([0-9a-f]{{8}})", workload_name, re.DOTALL)
-    return (found[1], found[2]) if found else (workload_name, "")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tuner.engine.checks import check_default
 from tuner.engine.settings import Gpus, Only, Settings
-from tuner.engine.sweeper import Sweeper, check_default
+from tuner.engine.sweeper import Sweeper
 from tuner.errors import TunerError
 from tuner.measure import warm_up
 from tuner.measure.job import Arguments

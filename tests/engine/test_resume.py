@@ -92,13 +92,14 @@ def test_another_machine_is_measured_again(measured, monkeypatch, change):
     assert measured() == 1
 
 
-def test_a_captured_constant_counts(tmp_path):
+def test_a_captured_constant_counts(tmp_path, caplog):
     def run(offset):
         fn = lambda x, mode: x + offset  # noqa: E731
         return tuner.tune(fn, {"mode": [0]}, (torch.ones(2),), reference=lambda x: x + 1, out=tmp_path)["status"][0]
 
     assert [run(1), run(2), run(1)] == ["ok", "wrong", "ok"]
-    assert tuner.load(tmp_path).set_index("status")["stale"].to_dict() == {"ok": False, "wrong": False}
+    assert tuner.load(tmp_path).set_index("status")["stale"].to_dict() == {"ok": False, "wrong": True}
+    assert caplog.text.count("its stored trials go stale") == 2
 
 
 SCRIPT = """

@@ -11,6 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import tuner
 
 X = torch.arange(16.0).reshape(4, 4)
+LOCAL = threading.local()
+LOCAL.step = 0
 MM, LOCK, GENERATOR = torch.ops.aten.mm.default, threading.Lock(), torch.Generator()
 
 
@@ -28,7 +30,7 @@ def test_caches_locks_generators_and_torchs_odd_modules_travel():
         with LOCK, sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=True):
             torch.backends.cuda.matmul.allow_tf32 = False
             noise = torch.rand(4, generator=GENERATOR.manual_seed(1))
-            return MM(x, torch.ops.aten.neg(x)) + fibonacci(c) + noise
+            return MM(x, torch.ops.aten.neg(x)) + fibonacci(c) + noise + LOCAL.step
 
     expected = fn(X, 10)
     assert statuses(fn, [9, 10], reference=lambda x: expected) == {9: "wrong", 10: "ok"}
@@ -50,19 +52,22 @@ def test_a_module_that_must_be_imported_afresh_never_loses_its_globals(tmp_path,
 
 def test_a_worker_has_its_callers_settings_and_not_those_of_the_last_function(monkeypatch):
     def settings(x, c=0):
-        return [torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32]
+        others = [torch.backends.cuda.flash_sdp_enabled(), torch.get_float32_matmul_precision()]
+        return [torch.get_num_threads(), torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32, *others]
 
     def meddle(x, c):
         torch.set_num_threads(c)
+        torch.set_float32_matmul_precision("medium")
+        torch.backends.cuda.enable_flash_sdp(False)
         torch.backends.cudnn.deterministic = torch.backends.cudnn.benchmark = True
         return x
 
     assert statuses(meddle, [7]) == {7: "ok"}
-    expected = settings(X)
+    expected = [torch.get_num_threads(), False, True, True, "highest"]
     assert statuses(settings, [0], reference=lambda x: expected) == {0: "ok"}
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    assert statuses(settings, [0], reference=lambda x: [expected[0], True, False]) == {0: "ok"}
+    assert statuses(settings, [0], reference=lambda x: [expected[0], True, False, *expected[3:]]) == {0: "ok"}
 
 
 def test_a_default_that_keeps_state_is_told_so():

@@ -10,13 +10,22 @@ FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.flo
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("value", "ends"), [(0.0, (0.5, 1)), (-0.0, (0.5, 1)), (3.0, (1.5, 3)), (-4.0, (-4, -2))])
-def test_an_input_gets_noise_of_its_own_size_and_an_output_keeps_its_value(device, dtype, value, ends):
+@pytest.mark.parametrize(("value", "size"), [(0.0, 2), (-0.0, 2), (3.0, 6), (-4.0, 8)])
+def test_an_input_gets_noise_of_its_own_size_and_an_output_keeps_its_value(device, dtype, value, size):
     both = torch.full((2, 40, 30), value, device=device).to(dtype)
-    vary_inputs({0: both[0].t()[None].expand(3, -1, -1), 1: both[1]}, lambda: [1])
+    vary_inputs({0: both[0].t()[None].expand(3, -1, -1), 1: both[1]}, lambda: ([1], []))
     noise, output = both.double()
-    assert len(noise.unique()) > 2 and ends[0] <= noise.min() and noise.max() <= ends[1]
+    assert -size <= noise.min() < -size / 2 and size / 2 < noise.max() <= size
+    assert 0.33 < (noise == value).double().mean() < 0.45
     assert output.unique().tolist() == [value]
+
+
+def test_noise_never_makes_a_result_overflow():
+    ones, other = torch.ones(100), torch.ones(100)
+    vary_inputs({0: ones}, lambda: ([], [ones.log()]))
+    assert 0.5 <= ones.min() < 0.6
+    vary_inputs({0: other}, lambda: ([], [(other - 1).sqrt()]))
+    assert other.unique().tolist() == [1]
 
 
 def test_indices_masks_scalars_and_real_data_are_left_alone():

@@ -156,9 +156,54 @@ def test_huge_values_beside_an_error_do_not_hide_it():
 @pytest.mark.parametrize("visible", [2, 32, 60])
 def test_a_mask_over_most_of_a_result_hides_nothing(dtype, mask, visible):
     scores, garbage = 5 * torch.randn(2, 128, 128, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    added = torch.where(torch.arange(128) < visible, 0, mask)
+    added = torch.where(torch.arange(128) < visible, 0, mask) + torch.where(torch.arange(128) < 96, 0, mask / 10)
     target, allowed = Target(scores + added), default_tolerance([dtype], [])
     assert target.error((scores.to(dtype) + added).to(dtype)) < allowed < target.error((garbage + added).to(dtype))
+
+
+def test_a_gradient_that_cancels_passes_and_a_wrong_normaliser_does_not():
+    logits = torch.randn(64, 4096, generator=torch.Generator().manual_seed(0))
+    logits[:, 0] = torch.linspace(8, 22, 64)
+    target, allowed = Target(logits.double().softmax(1) - torch.eye(1, 4096)), default_tolerance([torch.float32], [])
+    short = logits.exp() / logits[:, :-32].exp().sum(1, keepdim=True)
+    assert target.error((logits.exp() / logits.exp().sum(1, keepdim=True)) - torch.eye(1, 4096)) < allowed
+    assert target.error(short - torch.eye(1, 4096)) > allowed
+
+
+def test_an_output_that_holds_the_answer_hides_nothing_beside_one_that_changes():
+    def fn(x, out, calls, mode="right"):
+        write_double(x, out, mode)
+        calls += 1
+
+    x, modes = torch.arange(1.0, 9), ["skips_the_last", "right"]
+    found = verdicts(fn, modes, (x, 2 * x, torch.zeros(1)), reference=fn)
+    assert found == {"skips_the_last": "wrong", "right": "ok"}
+
+
+def test_a_first_voter_that_skips_a_part_wins_no_votes_from_the_others():
+    x = torch.arange(1.0, 9)
+    found = verdicts(write_double, ["skips_the_last", "right", "also_right"], (x, 2 * x))
+    assert found == {"skips_the_last": "wrong", "right": "ok", "also_right": "ok"}
+
+
+def test_returned_results_are_matched_to_updated_arguments_in_their_order():
+    def fn(q, k, mode):
+        q.mul_(2), k.mul_(3)
+
+    assert verdicts(fn, [0], (torch.ones(4), torch.ones(4)), reference=lambda q, k: (2 * q, 3 * k)) == {0: "ok"}
+
+
+@pytest.mark.parametrize(("dtype", "status"), [(torch.int8, "ok"), (torch.uint8, "wrong"), (torch.int32, "wrong")])
+def test_a_tolerance_covers_no_integers_but_int8(dtype, status):
+    x = torch.full((4,), 100, dtype=dtype)
+    assert verdicts(lambda x, mode: x + mode, [0, 1], (x,), default={"mode": 0}, tolerance=0.1)[1] == status
+
+
+def test_allowing_tf32_leaves_float64_strict(request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
+    found = verdicts(lambda x, mode: x + mode, [0, 1e-4], (torch.ones(4).double(),), default={"mode": 0})
+    assert found == {0: "ok", 1e-4: "wrong"}
 
 
 def test_a_result_that_is_all_nan_is_not_called_verified(caplog):

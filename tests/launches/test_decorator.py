@@ -2,6 +2,7 @@ import copy
 import inspect
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -170,6 +171,66 @@ def test_a_warm_up_on_constant_data_hides_no_wrong_config(device, value, options
     assert x.unique().tolist() == [value]
 
 
+def masked_sum(x, keep, y, partial, n, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    total = tl.sum(tl.load(x + columns, (columns < n) & (tl.load(keep + columns, columns < n, 0.0) != 0), 0.0))
+    tl.store(y + tl.arange(0, 2), total)
+    tl.store(partial + tl.arange(0, 2), BLOCK)
+
+
+def sum_with(device, x, **options):
+    kernel = tuned(blocks(16, 64, 128), masked_sum, **options)
+    kernel[(1,)](x.to(device), torch.ones(64, device=device), *torch.zeros(2, 2, device=device), 64)
+    return statuses(kernel)
+
+
+def test_unchecked_arguments_may_differ_and_the_others_are_still_checked(device):
+    with pytest.raises(tuner.TunerError, match="unchecked="):
+        sum_with(device, torch.rand(64))
+    assert sum_with(device, torch.rand(64), unchecked="partial") == {16: "wrong", 64: "ok", 128: "ok"}
+
+
+def test_neither_noise_nor_autocast_nor_an_earlier_failure_refuses_a_right_kernel(device):
+    def reference(x, keep):
+        """Right only for a mask of zeros and ones, and for positive values."""
+        return (x.abs()[None] @ keep[:, None]).repeat(1, 2)[0]
+
+    options = {"unchecked": ["partial"], "reference": reference}
+    with torch.autocast(device):
+        with pytest.raises(tuner.TunerError, match="3 wrong"):
+            sum_with(device, -torch.rand(64), **options)
+        assert sum_with(device, torch.rand(64), **options) == {16: "wrong", 64: "ok", 128: "ok"}
+
+
+def test_a_launch_that_does_no_work_settles_nothing(no_gpu, sweeps, monkeypatch, store):
+    kernel, x = tuned(blocks(32, 64)), torch.ones(4)
+    kernel[(0,)](x, x, 4)
+    assert not sweeps and not kernel.cache
+    verified = outcomes.trials_of
+    monkeypatch.setattr(outcomes, "trials_of", lambda *args: [replace(each, reference="") for each in verified(*args)])
+    for _ in range(5):
+        kernel[(1,)](x, x, 4)
+    assert len(sweeps) == 3 and not list(store.glob("*/winners/*.json"))
+
+
+def test_a_stored_winner_serves_no_other_heuristic_and_no_other_size_of_a_tensor_key(no_gpu, sweeps):
+    def run(heuristic, size):
+        kernel = tuner.autotune(blocks(32, 64), ["x"])(triton.heuristics({"FAULT": heuristic})(triton.jit(double)))
+        launch(kernel, no_gpu, n=size)
+        return len(sweeps)
+
+    assert [run(lambda _: 0, 100), run(lambda _: 0, 100), run(lambda _: 1, 100), run(lambda _: 0, 96)] == [1, 1, 2, 3]
+
+
+def test_a_hook_exempts_no_output_that_holds_the_answer(device):
+    def short(x, y, n, BLOCK: tl.constexpr):
+        tl.store(y + tl.arange(0, BLOCK), 2 * tl.load(x + tl.arange(0, BLOCK)))
+
+    kernel = tuned(blocks(16, 64), short, reference=lambda x: 2 * x, pre_hook=lambda args, reset_only=False: None)
+    launch(kernel, device, n=64, y=2 * torch.arange(64.0, device=device))
+    assert statuses(kernel) == {16: "wrong", 64: "ok"}
+
+
 def test_hooks_run_around_the_tuning_and_not_again(no_gpu, sweeps):
     calls = []
     kernel = tuned(
@@ -248,10 +309,8 @@ def test_the_switch_forbids_tuning_and_an_export_serves_instead(no_gpu, sweeps, 
 
 
 def test_a_launch_that_cannot_leave_the_process_is_left_to_triton(no_gpu, caplog):
-    import threading
-
-    lock = threading.Lock()
-    kernel = tuned(blocks(32, 64, pre_hook=lambda args: (lock.locked(), args["y"].add_(1))))
+    unpicklable = (each for each in ())
+    kernel = tuned(blocks(32, 64, pre_hook=lambda args: (unpicklable, args["y"].add_(1))))
     _, y = launch(kernel, no_gpu)
     assert y.tolist() == [1] * 300
     assert kernel.best_config in kernel.configs

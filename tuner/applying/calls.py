@@ -19,7 +19,7 @@ from tuner.applying.choosing import Choice, Judge, as_workload, for_rules, looku
 from tuner.applying.devices import gpu_of
 from tuner.engine.naming import function_name, misalignment, workload_of
 from tuner.errors import TunerError
-from tuner.measure.fingerprint import captures_digest, fingerprint, fingerprint_by_value
+from tuner.measure.fingerprint import fingerprint, fingerprint_by_value
 from tuner.measure.job import Arguments, Candidate, Program
 from tuner.measure.parcel import pack
 from tuner.op import Op, Variant, Workload
@@ -121,7 +121,6 @@ class _TunedFunction(Tuned):
         self, fn: Callable[..., Any], space: Space | Callable[..., GivenSpace], default: Config | None, nearest: bool
     ) -> None:
         self._fn, self._name, self._space, self._default = fn, function_name(fn), space, default
-        self._captures: str | None = None
         super().__init__({self._name: fn}, _workload_key, nearest)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -134,9 +133,7 @@ class _TunedFunction(Tuned):
         if clash := space.parameters.keys() & arguments.kwargs.keys():
             raise TunerError(f"{min(clash)!r} is set by the applied config; leave it out, or call {name} itself")
         op = Op(name, [Variant(name, self._fn, space, self._default)], arguments)
-        if self._captures is None:  # Before its first call, which may fill a cache that it captures.
-            self._captures = captures_digest(self._fn)
-        return op, workload_of(self._fn, arguments, self._captures)
+        return op, workload_of(self._fn, arguments)
 
     def _outline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
         return tracing.outline((args, kwargs), tracing.fixed if self._do_sizes_matter() else tracing.example)

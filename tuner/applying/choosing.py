@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 from tuner.applying import applied
 from tuner.errors import TunerError
 from tuner.nearness import Distance, distance
-from tuner.op import Op, Workload, split_captures
+from tuner.op import Op, Workload
 from tuner.space import Config, Space
 from tuner.space.archs import ARCHS, DEFAULT_ARCH, Arch, get_arch
 from tuner.winners import Winner
@@ -111,8 +111,6 @@ def lookup(
         judge = Judge(op, workload, for_rules(arch))
 
     winners = [each for each in winners if each.op == name]
-    if captures := split_captures(workload.name)[1]:
-        winners = _of_closure(winners, captures)
     choice, passed_over = None, ""
     measure = None if not nearest else op.distance if isinstance(op, Op) else distance
     for match, winner in candidates(winners, workload, gpu, arch.name, measure):
@@ -153,12 +151,6 @@ def say_once(op: str, key: Hashable, message: str) -> None:
     state.said.add(key)
     state.said_about[op] += 1
     _log.warning("%s", message if state.said_about[op] <= _MOST_WARNINGS else f"{op}: no more fall-backs are logged.")
-
-
-def _of_closure(winners: list[Winner], captures: str) -> list[Winner]:
-    """A closure that has winners takes none of another closure's. Those that name no captures may be anyone's."""
-    own, unnamed = ([each for each in winners if split_captures(each.workload)[1] == of] for of in (captures, ""))
-    return own + unnamed if own else winners
 
 
 def _concrete(op: Op, workload: Workload, arch: Arch) -> Workload:

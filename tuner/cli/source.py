@@ -28,7 +28,7 @@ class Source:
 
     def jobs_to_sweep(self, arch: Arch) -> list[Job]:
         """The jobs, once nothing is left in them that could stop the sweep half way."""
-        from tuner.engine.sweeper import check_default
+        from tuner.engine.checks import check_default
 
         jobs = self.jobs
         if self.ck is not None:

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from tuner.layout import TensorSpec
-from tuner.measure.fingerprint import captures_digest, fingerprint
+from tuner.measure.fingerprint import fingerprint
 from tuner.measure.job import Arguments
 from tuner.measure.parcel import pack
-from tuner.op import CAPTURES, Workload
+from tuner.op import Workload
 
 _LONGEST_NAME = 160
 
@@ -23,12 +23,8 @@ def function_name(fn: Callable[..., Any]) -> str:
     return getattr(fn, "__name__", type(fn).__name__)
 
 
-def workload_of(fn: Callable[..., Any], arguments: Arguments, captures: str | None = None) -> Workload:
-    """Named by shapes, dtypes, layouts and plain values. Tensors that `fn` captures count as arguments.
-
-    The digest of all else that it captures goes into the name alone. That keeps two closures' trials apart, while each
-    can still fall back on the other's winner. `captures` is that digest, if it was taken earlier.
-    """
+def workload_of(fn: Callable[..., Any], arguments: Arguments) -> Workload:
+    """Named by shapes, dtypes, layouts and plain values. Tensors that `fn` captures count as arguments."""
     given = {id(tensor) for tensor in pack(arguments)[1]}
     captured = [tensor for tensor in pack(fn)[1] if id(tensor) not in given]
     values: dict[str, Any] = {str(position): value for position, value in enumerate([*arguments.args, *captured])}
@@ -37,8 +33,6 @@ def workload_of(fn: Callable[..., Any], arguments: Arguments, captures: str | No
     name = ", ".join(labels) or "no arguments"
     if len(name) > _LONGEST_NAME:
         name = f"{name[:_LONGEST_NAME]}... {fingerprint(name)[:8]}"
-    if captures := captures_digest(fn) if captures is None else captures:
-        name += CAPTURES + captures
     return Workload(name, {key: _option(value) for key, value in (values | dict(arguments.kwargs)).items()})
 
 

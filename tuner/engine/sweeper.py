@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from tuner.engine import devices
 from tuner.engine.ahead import build_ahead
+from tuner.engine.checks import check_default, check_kinds, check_names, check_parameters
 from tuner.engine.lanes import run_lanes
 from tuner.engine.ledger import Entry, Ledger, context_of
 from tuner.engine.patience import Patience
@@ -31,8 +31,8 @@ from tuner.measure.job import Arguments, Build, Candidate, Job, Program
 from tuner.measure.lab import Lab
 from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
-from tuner.mistakes import suggest, users_code
-from tuner.op import Op, Variant, Workload, split_captures
+from tuner.mistakes import users_code
+from tuner.op import Op, Variant, Workload
 from tuner.records import Event, Funnel, Skipped, Trial
 from tuner.search.priors import Prior
 from tuner.space import Config, Space
@@ -65,17 +65,13 @@ class Sweeper:
         out: StrPath | None,
         progress: Callable[[Event], None] | None,
     ) -> None:
-        _check_kinds(op, workloads)
+        check_kinds(op, workloads)
         self._op, self._settings, self._progress = op, settings, progress
         self._first_turn = threading.Lock()
         self._turn = threading.RLock()
         """Workloads may run side by side, but their events are told one at a time."""
         self._workloads = op.concrete(workloads)
-        for kind, named in (("variant", op.variants), ("workload", self._workloads)):
-            if not named:
-                raise TunerError(f"{op.name} has no {kind}; give at least one")
-            if repeated := [name for name, count in Counter(each.name for each in named).items() if count > 1]:
-                raise TunerError(f"{op.name} has two {kind}s named {repeated[0]!r}; give each its own name")
+        check_names(op, self._workloads)
         if settings.only is not None:
             self._workloads = [each for each in self._workloads if each.name in settings.only]
         self._arch = None if arch is None else get_arch(arch)
@@ -84,7 +80,7 @@ class Sweeper:
         self._notices: set[str] = set()
         self._patience = {each.name: Patience() for each in op.variants}
         self._sources: dict[Crew, tuple[dict[str, str], str]] = {}
-        self._keywords: dict[str, list[str] | None] = {}
+        self._keywords = {each.name: keywords_of(each.fn) for each in op.variants}
         self._built_ahead: dict[Crew, dict[str, dict[Candidate, Build]]] = {}
 
     @property
@@ -198,13 +194,11 @@ class Sweeper:
             if crew not in self._sources:
                 self._sources[crew] = lab.sources()  # Before anything has run, and perhaps filled a cache.
                 self._built_ahead[crew] = build_ahead(shift, self._listed(shift, templates[crew], plans[crew]))
-        if (adopted := self._as_stored(workload, crew)) is not workload:
-            lab = self._lab(shift, templates[crew], adopted)
         lab.built_ahead = self._built_ahead.get(crew, {}).pop(workload.name, {})
         job, spaces = lab.job, applicable(op, workload, lab.job.arch)
         for variant, space in spaces:
             check_default(variant, space)
-            self._check_parameters(variant, space)
+            check_parameters(variant, space, self._keywords[variant.name])
         defaults = [Candidate(each.name, each.default) for each, _ in spaces if each.default is not None]
         default = defaults[0] if defaults and op.reference is None else None
         own, shared = self._sources[crew]
@@ -217,10 +211,9 @@ class Sweeper:
             )
         ledger = Ledger(op.name, job, machine, entries, self._emit)
         self._ledgers.append(ledger)
-        ledger.open(self._stored_by_place.get((job.workload.name, machine.gpu), ()), self._settings)
-        latest = self._latest(job.workload.name, crew)
-        is_function = isinstance(op.inputs, Arguments) and op.name in own
-        if is_function and latest and latest.source != own[op.name]:
+        stored = self._stored_by_place.get((job.workload.name, machine.gpu), ())
+        ledger.open(stored, self._settings)
+        if _is_another_function(op, own, stored):
             lab.say_once(
                 f"{op.name} has changed, so its stored trials go stale as it is tuned again. If they are another "
                 "function's, give each its own __name__."
@@ -244,24 +237,6 @@ class Sweeper:
             why = counts or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
             lab.say_once(f"{op.name} has no winner on {job.workload.name}: {why}.")
 
-    def _check_parameters(self, variant: Variant, space: Space) -> None:
-        if variant.name not in self._keywords:
-            self._keywords[variant.name] = keywords_of(variant.fn)
-        taken = self._keywords[variant.name]
-        for name in space.parameters:
-            if taken is not None and name not in taken:
-                raise TunerError(f"{variant.name} has no argument for the parameter {name!r}; {suggest(name, taken)}")
-
-    def _latest(self, workload: str, crew: Crew) -> Trial | None:
-        stored = self._stored_by_place.get((workload, crew.machine.gpu), ())
-        return max((each for each in stored if not each.imported), key=attrgetter("recorded_at"), default=None)
-
-    def _as_stored(self, workload: Workload, crew: Crew) -> Workload:
-        """Earlier releases left what a closure captures out of the name. The source says whose those trials are."""
-        name, own = split_captures(workload.name)[0], self._sources[crew][0]
-        latest = self._latest(name, crew) if name != workload.name else None
-        return replace(workload, name=name) if latest and latest.source == own.get(latest.variant) else workload
-
     def _only(self, workload: Workload, variant: Variant, space: Space) -> list[Config] | None:
         if self._settings.only is None:
             return None
@@ -276,24 +251,11 @@ class Sweeper:
                 self._progress(event)
 
 
-def _check_kinds(op: object, workloads: object) -> None:
-    if not isinstance(op, Op):
-        raise TunerError(f"op is {op!r}; pass a tuner.Op, such as tuner.ops.pooling.OP, or tune a function with tune()")
-    if isinstance(workloads, Workload | Mapping | str):
-        raise TunerError(f"workloads is {workloads!r}; pass a list of tuner.Workload")
-    if isinstance(op.variants, Variant) or not all(isinstance(each, Variant) for each in op.variants):
-        raise TunerError(
-            f"the variants of {op.name} are {op.variants!r}; give a list of tuner.Variant(name, fn, space)"
-        )
-
-
-def check_default(variant: Variant, space: Space) -> None:
-    if variant.default is None:
-        return
-    if variant.default.keys() != space.parameters.keys():
-        raise TunerError(f"default={variant.default!r} must give a value for exactly {', '.join(space.parameters)}")
-    if rejection := space.why(variant.default):
-        raise TunerError(f"default={variant.default!r} fails the rule {rejection.rule!r}: {rejection.reason}")
+def _is_another_function(op: Op, sources: Mapping[str, str], stored: Sequence[Trial]) -> bool:
+    """Whether `tune` last stored other code, or other captured values, under this function's name."""
+    own = (each for each in stored if not each.imported and each.variant == op.name)
+    latest = max(own, key=lambda each: each.recorded_at, default=None)
+    return isinstance(op.inputs, Arguments) and latest is not None and latest.source != sources.get(op.name)
 
 
 @contextlib.contextmanager

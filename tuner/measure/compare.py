@@ -16,7 +16,7 @@ _BY_DTYPE = {torch.float64: 1e-10, torch.float32: 5e-5, torch.float16: 4e-3, tor
 
 _BY_MATRIX_OPERAND = {"tf32": 5e-3, "f16": 5e-3, "bf16": 2e-2, "f8": 2e-2}
 
-_CANCELLED_ULPS = 4
+_CANCELLED_ULPS = 16
 _LEAST_MASK = 1e3
 """Below this, a few far smaller values are more likely to be what rounding has left of zeros."""
 

@@ -15,7 +15,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -44,38 +44,6 @@ def _arriving_parts(value: Any) -> Iterable[object]:
         if module is None or not is_installed(module) or "<locals>" in value.__qualname__:
             parts[0] = value.__name__
     return parts
-
-
-def captures_digest(fn: object) -> str:
-    """Of the values that tell a function from others with its code, or "" if it has none. No code counts."""
-    values = [each for each in _carried(fn) if not isinstance(each, torch.Tensor | ModuleType)]
-    return _digest(values, _parts_but_code)[:8] if values else ""
-
-
-def _carried(fn: object) -> list[object]:
-    """A global counts as part of a function's code. A lambda has no name of its own, so there it counts as captured."""
-    if isinstance(fn, functools.partial):
-        return [*_carried(fn.func), *fn.args, *sorted(fn.keywords.items())]
-    if isinstance(fn, MethodType):
-        return [fn.__self__]
-    if not isinstance(fn, FunctionType):
-        return [] if isinstance(fn, BuiltinFunctionType | type) else [fn]
-    if is_platform(fn.__globals__.get("__name__")):  # Such as the wrapper of `torch.no_grad`.
-        return _carried(fn.__wrapped__) if hasattr(fn, "__wrapped__") else []
-    values = _cells(fn)
-    if fn.__code__.co_name == "<lambda>":
-        names = dict.fromkeys(_globals_read(fn.__code__))
-        values += [*(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).values()]
-        values += [fn.__globals__[name] for name in names if name in fn.__globals__]
-    return values
-
-
-def _parts_but_code(value: Any) -> Iterable[object]:
-    if triton_api.is_kernel(value):
-        return [value.fn.__name__]
-    if isinstance(value, FunctionType | type):
-        return [value.__name__, *_carried(value)]
-    return _parts(value)
 
 
 def kernel_digest(kernel: Any) -> str:
@@ -157,6 +125,7 @@ def _definition_parts(value: FunctionType | type) -> list[object]:
         return [value.__module__, value.__qualname__, vars(value).get("__wrapped__")]
     codes = list(_nested(value.__code__))
     steps = [step for code in codes for step in _steps(code)]
+    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     attributes = {name for code in codes for name in code.co_names}
     # Our own code imports pandas only to show results. Its classes are vast, and hold values that vary by process.
     unread = ("pandas",) if (value.__module__ or "").partition(".")[0] == "tuner" else ()
@@ -167,7 +136,7 @@ def _definition_parts(value: FunctionType | type) -> list[object]:
             for name in (step.argval, f"{package}.{step.argval}"):
                 with contextlib.suppress(Exception):
                     imported.append(import_module(name))
-    return [value.__code__, *_captured(value, _globals_read(value.__code__), attributes, imported)]
+    return [value.__code__, *_captured(value, names, attributes, imported)]
 
 
 def _kernel_parts(kernel: Any) -> list[object]:
@@ -186,26 +155,15 @@ def _captured(fn: FunctionType, names: list[str], attributes: set[str], imported
     """The values that a function reads from outside itself, those reached through a module's name included."""
     values: list[object] = [fn.__defaults__, fn.__kwdefaults__, *imported]
     values += [fn.__globals__[name] for name in dict.fromkeys(names) if name in fn.__globals__]
-    values += _cells(fn)
+    for cell in fn.__closure__ or ():
+        with contextlib.suppress(ValueError):  # An empty cell.
+            values.append(cell.cell_contents)
     opened: set[str] = set()
     for value in values:  # It grows on the way.
         if isinstance(value, ModuleType) and not is_platform(value.__name__) and value.__name__ not in opened:
             opened.add(value.__name__)
             values += [vars(value)[name] for name in sorted(attributes & vars(value).keys())]
     return values
-
-
-def _cells(fn: FunctionType) -> list[object]:
-    values = []
-    for cell in fn.__closure__ or ():
-        with contextlib.suppress(ValueError):  # An empty cell.
-            values.append(cell.cell_contents)
-    return values
-
-
-def _globals_read(code: CodeType) -> list[str]:
-    steps = [step for each in _nested(code) for step in _steps(each)]
-    return [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -11,7 +11,8 @@ from tuner.measure.buffers import bits
 
 _PERIOD = 65_521
 """A prime, so that the pattern is in step with no tile."""
-_LEAST_FACTORS = (-1.0, 0.5)
+_MOST_FACTOR = 2.0
+_LEAST_FACTORS = (-2.0, 0.5)
 """Noise of both signs hides least. Positive noise suits roots and logarithms."""
 
 
@@ -47,11 +48,11 @@ def only_value(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def _fill_with_noise(tensor: torch.Tensor, value: float, least: float, *, seed: int) -> None:
-    """Half the elements keep the value, so that a mask which is compared with 0 or 1 still lets some through."""
-    raw = bits(tensor)
-    shape, generator = (2, min(_PERIOD, raw.numel())), torch.Generator().manual_seed(seed)
-    coins, draws = torch.rand(shape, generator=generator, dtype=torch.float64, device="cpu")
-    pattern = torch.where(coins < 0.5, value, (value or 1.0) * (least + (1 - least) * draws))
+    """Every third element keeps the value, so that a mask which is compared with 0 or 1 still lets some through."""
+    raw, limits = bits(tensor), torch.finfo(tensor.dtype)
+    pattern = torch.empty(min(_PERIOD, raw.numel()), dtype=torch.float64, device="cpu")
+    pattern.uniform_(least, _MOST_FACTOR, generator=torch.Generator().manual_seed(seed))
+    pattern.mul_(value or 1.0).clamp_(limits.min, limits.max)[::3] = value
     noise = bits(pattern.to(tensor.dtype)).to(raw.device).repeat(math.ceil(raw.numel() / len(pattern)))
     raw.copy_(noise[: raw.numel()].view(raw.shape))
 
