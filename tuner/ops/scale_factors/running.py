@@ -13,7 +13,7 @@ from tuner.ops.eager import can_launch
 from tuner.ops.scale_factors import torch_calls
 from tuner.ops.scale_factors.allocation import packs
 from tuner.ops.scale_factors.distance import distance
-from tuner.ops.scale_factors.layouts import UE8M0_NAN
+from tuner.ops.scale_factors.layouts import LAYOUTS, UE8M0_NAN
 from tuner.ops.scale_factors.op import OP
 from tuner.ops.scale_factors.problems import Quantization, Transform
 
@@ -46,7 +46,7 @@ def launch(tensor: torch.Tensor, problem: Transform | Quantization, *ks: torch.T
         key += (len(lengths), lengths.data_ptr() % 16)
     plan = _DISPATCHER.get(key)
     if plan is None:
-        if not tensor.numel():
+        if not tensor.numel() or problem.layout.name not in LAYOUTS:  # A workload cannot name a user's own layout.
             return torch_calls.run(tensor, problem, *ks)
         if max(*tensor.shape, *problem.scales(tensor.shape)) > _LONGEST_AXIS:
             raise TunerError(f"the shape is {tuple(tensor.shape)}; split it so that no axis is longer than 2**30")
