@@ -7,6 +7,8 @@ import weakref
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import tuner
 from tuner import Space, TunerError, Workload
@@ -184,6 +186,26 @@ def test_a_compiled_call_takes_any_arguments():
     for bias in (torch.neg, torch.nn.Identity()):
         call = compiled(lambda x, scale, bias=bias: fast([x, x], scale, more={"bias": bias}), [])
         assert [call(x, scale) for scale in (2, 0.5)] == [256 + bias(x[0]), 64 + bias(x[0])]
+
+
+@pytest.mark.gpu
+def test_a_triton_launch_is_compiled_with_its_winner(tmp_path):
+    @triton.jit
+    def fill(y, BLOCK: tl.constexpr):
+        tl.store(y + tl.arange(0, 64), BLOCK)
+
+    def marked(x, BLOCK):
+        y = torch.empty_like(x)
+        fill[(1,)](y, BLOCK)
+        return y
+
+    x = torch.ones(64, device="cuda")
+    export(tuner.tune(marked, {"BLOCK": [256]}, (x,)), "json", tmp_path / "best.json")
+    chosen = tuner.tuned(marked, BLOCKS, default={"BLOCK": 64})
+    fast = torch.compile(lambda x: chosen(x), fullgraph=True)
+    assert fast(x).unique().tolist() == [64]
+    with tuner.apply(tmp_path / "best.json"):
+        assert fast(x).unique().tolist() == [256]
 
 
 def test_an_op_is_compiled_with_its_winner(apply):
