@@ -170,6 +170,11 @@ def test_a_gradient_that_cancels_passes_and_a_wrong_normaliser_does_not():
     assert target.error(short - torch.eye(1, 4096)) > allowed
 
 
+def test_a_peak_does_not_hide_the_tail_of_its_row():
+    peaked = torch.zeros(4, 32768).index_fill(1, torch.tensor(0), 16).softmax(1)
+    assert Target(peaked).error(peaked * (torch.arange(32768) < 16384)) > default_tolerance([torch.float32], [])
+
+
 def test_an_output_that_holds_the_answer_hides_nothing_beside_one_that_changes():
     def fn(x, out, calls, mode="right"):
         write_double(x, out, mode)

@@ -190,7 +190,7 @@ def test_unchecked_arguments_may_differ_and_the_others_are_still_checked(device)
     assert sum_with(device, torch.rand(64), unchecked="partial") == {16: "wrong", 64: "ok", 128: "ok"}
 
 
-def test_neither_noise_nor_autocast_nor_an_earlier_failure_refuses_a_right_kernel(device):
+def test_neither_noise_nor_autocast_nor_an_earlier_failure_refuses_a_right_kernel(device, store):
     def reference(x, keep):
         """Right only for a mask of zeros and ones, and for positive values."""
         return (x.abs()[None] @ keep[:, None]).repeat(1, 2)[0]
@@ -200,6 +200,19 @@ def test_neither_noise_nor_autocast_nor_an_earlier_failure_refuses_a_right_kerne
         with pytest.raises(tuner.TunerError, match="3 wrong"):
             sum_with(device, -torch.rand(64), **options)
         assert sum_with(device, torch.rand(64), **options) == {16: "wrong", 64: "ok", 128: "ok"}
+    assert not list(store.glob("*/winners/*.json"))
+
+
+def test_a_warm_up_on_zeros_does_not_pass_what_noise_has_refused(device):
+    kernel = tuned(blocks(16, 32), row_max, reference=lambda x: x.amax(1))
+    with pytest.raises(tuner.TunerError, match="2 wrong"):
+        kernel[(32,)](torch.zeros(32, 64, device=device), torch.zeros(32, device=device), 64)
+
+
+def test_a_grid_that_is_empty_for_one_config_is_still_tuned(device):
+    kernel, x = tuned(blocks(128, 32, 16), reference=lambda x: 2 * x), torch.rand(64, device=device)
+    kernel[lambda meta: (64 // meta["BLOCK"],)](x, torch.zeros_like(x), 64)
+    assert statuses(kernel) == {128: "wrong", 32: "ok", 16: "ok"}
 
 
 def test_a_launch_that_does_no_work_settles_nothing(no_gpu, sweeps, monkeypatch, store):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,7 @@ def usable(frame: pd.DataFrame) -> pd.DataFrame:
 def check_replaceable(path: Path) -> None:
     """An export is a whole module, so it would wipe out the kernels that a user means it for."""
     text = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
-    if b"import " in text and b"written by `tuner export`" not in text:
+    if re.search(rb"(?m)^(import |from |def |class |\w+ = )", text) and b"written by `tuner export`" not in text:
         raise TunerError(f"Cannot export to {path}: it holds code that is no earlier export. Name a new file.")
 
 

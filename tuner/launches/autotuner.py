@@ -32,8 +32,8 @@ from tuner.records import Trial
 from tuner.space import Config, Space
 
 _OFFERED_OF_A_SPACE = 32
-_TRIES_FOR_A_RESULT = 3
-"""A key whose launch wrote nothing is tuned again at its next, this often at most."""
+_MOST_TUNINGS = 3
+"""A key whose winner is provisional is tuned again at its next launch, this often at most."""
 _choosing = threading.RLock()
 
 _log = logging.getLogger("tuner")
@@ -53,7 +53,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         self._earlier: dict[tuple[Any, ...], TritonConfig] = {}
         """What `cache` held before the applied winners last changed."""
         self._failed: set[str] = set()
-        self._without_result: Counter[tuple[Any, ...]] = Counter()
+        self._provisional: Counter[tuple[Any, ...]] = Counter()
         self._is_in_process = wrappers.tunable_name(self) is None
         kernel = self.base_fn.__name__
         for name in {*key} - {*self.arg_names}:
@@ -124,7 +124,7 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
             hooked = functools.partial(self._hooked, call, configs[0])
             if key in self._earlier and (triton_api.is_interpreting() or switches.mode() == "on"):
                 config = finder.known() or self._earlier[key]
-            elif _has_empty_grid(call, configs[0]):
+            elif all(_has_empty_grid(call, each) for each in configs):
                 return configs[0]  # Nothing runs, so nothing could be learnt.
             elif triton_api.is_interpreting():
                 with hooked():
@@ -141,9 +141,9 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
                     return finder.stand_in("cannot be tuned in a warm-up or while a CUDA graph is recorded")
                 elif (config := self._tune(call, finder, hooked)) is None:
                     return None
-                elif finder.had_no_result:
-                    self._without_result[key] += 1
-                    if self._without_result[key] < _TRIES_FOR_A_RESULT:
+                elif finder.is_provisional:
+                    self._provisional[key] += 1
+                    if self._provisional[key] < _MOST_TUNINGS:
                         return config
             call.reset_once(config)
             self.cache[key] = config

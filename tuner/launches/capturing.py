@@ -137,7 +137,7 @@ class Capture:
         result = replace(result, original=original)
         try:
             named = snapshot.restored()
-            inputs = choices.arguments(named, variable=named)
+            inputs = choices.arguments(named, variable=named.keys() - choices.updated)
             variant = Variant(VARIANT, choices.relaunch, choices.space(), original)
             op = Op(recorded.kernel, [variant], inputs, tolerance=self._tolerance)
             settings = replace(self._settings, budget=budget_s, only=choices.only(recorded.workload))

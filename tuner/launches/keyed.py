@@ -73,8 +73,8 @@ class Finder:
         self._memory = Memory(options.store, call.name)
         self._default = None if options.default is None else find(options.default, configs)
         self.trials: list[Trial] = []
-        self.had_no_result = False
-        """The tuning's launch wrote nothing to compare, so its winner is not verified."""
+        self.is_provisional = False
+        """The launch wrote nothing, or its winner failed on noise. It serves this launch, and is not stored."""
 
     def known(self) -> TritonConfig | None:
         exact = [each for each in self._applied if self._distance(each) == 0]
@@ -97,10 +97,11 @@ class Finder:
             with around():
                 self.trials = self._sweep(store, variable_names(self._call, self._options))
                 if self._may_blame_noise():
-                    self.trials = self._sweep(store, ())
+                    _log.warning("%s: no config passed with noise in its constant inputs.", self._call.name)
+                    self.trials, self.is_provisional = self._sweep(None, ()), True
             best = outcomes.fastest(self.trials)
-            self.had_no_result = best is not None and not best.reference and not self._options.unchecked
-            if best is not None and store is not None and not self.had_no_result:
+            self.is_provisional |= best is not None and not best.reference
+            if best is not None and store is not None and not self.is_provisional:
                 self._memory.keep(self._digest, outcomes.as_winner(best))
         if wrong := [
             each for each in self.trials if each.status in ("wrong", "crashed") and each.reason != NO_MAJORITY
@@ -125,9 +126,11 @@ class Finder:
         raise TunerError(f"{self._call.name} has no correct config for {self._workload.name}: {failure}")
 
     def _may_blame_noise(self) -> bool:
+        """Only beside real data, as with a mask of ones: on constants alone, wrong configs would pass."""
         if any(each.status in ("ok", "compiled") for each in self.trials):
             return False
-        return any(only_value(each) is not None for each in arguments.tensors_in(self._call.named()))
+        tensors = [each for each in arguments.tensors_in(self._call.named()) if each.is_floating_point()]
+        return {only_value(each) is None for each in tensors if each.numel() > 1} == {True, False}
 
     def _sweep(self, store: Path | None, variable: Sequence[str]) -> list[Trial]:
         call, options = self._call, self._options
@@ -182,9 +185,8 @@ class Finder:
 
 def variable_names(call: Call, options: Options) -> list[str]:
     """The arguments that may get noise. A reference need not write an output, so it vouches only for what it names."""
-    if options.reference is None:
-        return list(call.named())
-    return [name for name in _named_by(options.reference, call.named()) if name not in call.owner.reset_to_zero]
+    named = call.named() if options.reference is None else _named_by(options.reference, call.named())
+    return [name for name in named if name not in (*call.updated, *options.unchecked)]
 
 
 def with_what_it_names(reference: Callable[..., Any], /, **named: Any) -> Any:

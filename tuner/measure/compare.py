@@ -86,7 +86,20 @@ class Target:
         if math.isnan(worst):
             errors.masked_fill_((got == wide) | (got.isnan() & wide.isnan()), 0.0)
             worst = errors.nan_to_num_(math.inf, math.inf).max().item()
-        return worst if got.is_floating_point() else max(worst, math.ulp(0.0))
+        if not got.is_floating_point():
+            return max(worst, math.ulp(0.0))
+        if default_tolerance([actual.dtype], ()) < worst < math.inf and errors.dim() and errors.shape[-1] > 1:
+            return _worst_but_cancelled(errors, got, wide)
+        return worst
+
+
+def _worst_but_cancelled(errors: torch.Tensor, got: torch.Tensor, expected: torch.Tensor) -> float:
+    """One element of a row may be a difference that keeps the rounding of its terms, as a probability minus 1 does."""
+    largest = min(1.0, expected.abs().nan_to_num_(0.0, 0.0).max().item())
+    worst, at = errors.max(-1, keepdim=True)
+    off = (got.gather(-1, at) - expected.gather(-1, at)).abs()
+    is_rounding = off <= _CANCELLED_ULPS * torch.finfo(expected.dtype).eps * largest
+    return errors.scatter_(-1, at, worst.masked_fill(is_rounding, 0.0)).max().item()
 
 
 def _widen(tensor: torch.Tensor) -> torch.Tensor:
@@ -108,9 +121,6 @@ def _denominator(expected: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     sample = _without_mask(np.sort(sample[sample > 0].astype(np.float64)))
     typical = min(3 * float(np.quantile(sample, 0.25)), float(sample.mean())) if sample.size else 0.0
     scale = size.mean(-1, keepdim=True).clamp_(typical, min(64 * typical, torch.finfo(size.dtype).max))
-    # A difference such as a probability minus 1 keeps the rounding of its terms, however small its whole row is.
-    rounding = _CANCELLED_ULPS * torch.finfo(size.dtype).eps / default_tolerance([dtype], ())
-    scale.clamp_(min=rounding * size.amax().clamp_(max=1.0))
     return size.add_(scale.add_(torch.finfo(dtype).smallest_normal))
 
 

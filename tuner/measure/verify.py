@@ -58,7 +58,9 @@ class Expectation:
         returned = self._run(reference, buffers.original, self._matrix_operands)
         self._returned = [Target(leaf) for leaf in returned]
         self._returns_arguments = all(buffers.holding(leaf) for leaf in returned)
-        self._written = {index: Target(buffers.view(index)) for index in self._changed(buffers.original)}
+        changed = buffers.changed(buffers.original)
+        self._written = {index: Target(buffers.view(index)) for index in changed if index not in unchecked}
+        self._writes_unchecked = len(changed) > len(self._written)
         if lent := [index for index in self._written if buffers.is_in_place(index)]:
             raise TunerError(f"{names[lent[0]]} is written, but the GPU has no room to copy it; tune a smaller input")
         suspects = [index for leaf in returned for index in buffers.holding(leaf)]
@@ -86,7 +88,8 @@ class Expectation:
 
     @functools.cached_property
     def compares_something(self) -> bool:
-        return not all(each.is_all_nan for each in (*self._returned, *self._written.values()))
+        """A result that the user has left unchecked counts, unlike one that a launch with no work never gave."""
+        return self._writes_unchecked or not all(each.is_all_nan for each in (*self._returned, *self._written.values()))
 
     @property
     def updated_bytes(self) -> int:
@@ -175,9 +178,6 @@ class Expectation:
         }
         return [next(in_order[shape]) for shape in shapes]
 
-    def _changed(self, image: Image) -> list[int]:
-        return [index for index in self._buffers.changed(image) if index not in self._unchecked]
-
     def _rewritten(self) -> list[int]:
         """Flipping the last bits of all unchanged floats shows, in one run, the outputs that held the answer."""
         buffers = self._buffers
@@ -200,7 +200,7 @@ class Expectation:
         except Exception:
             return []
         flip()
-        return self._changed(buffers.original)
+        return buffers.changed(buffers.original)
 
     def _compare(self, pairs: list[tuple[str, Target, torch.Tensor]], matrix_operands: set[str]) -> Verdict:
         worst, problem = 0.0, ""
