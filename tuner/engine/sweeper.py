@@ -80,12 +80,15 @@ class Sweeper:
         self._notices: set[str] = set()
         self._patience = {each.name: Patience() for each in op.variants}
         self._sources: dict[Crew, tuple[dict[str, str], str]] = {}
-        self._keywords = {each.name: keywords_of(each.fn) for each in op.variants}
         self._built_ahead: dict[Crew, dict[str, dict[Candidate, Build]]] = {}
 
     @property
     def trials(self) -> list[Trial]:
         return [trial for ledger in list(self._ledgers) for trial in list(ledger.trials.values())]
+
+    @functools.cached_property
+    def _keywords(self) -> dict[str, list[str] | None]:
+        return {each.name: keywords_of(each.fn) for each in self._op.variants}
 
     @functools.cached_property
     def _stored(self) -> list[Trial]:
@@ -115,7 +118,7 @@ class Sweeper:
             cargo = stack.enter_context(_shipped(tensors, place)) if isinstance(place, Pool) else None
             if self._store:
                 import_module("tuner.store.sealing")  # It is needed at the end, and the workers are not up yet.
-            _ = self._stored_by_place
+            _ = self._stored_by_place, self._keywords
             templates, plans = {}, {}
             for crew in self._crews(place, tensors):
                 machine = crew.machine
