@@ -23,6 +23,11 @@ UNJUDGED = ("duplicate", "abandoned", "compiled")
 """The statuses that are neither a time nor a failure."""
 
 
+def spell_counts(statuses: Mapping[Any, int]) -> str:
+    """Such as "3 ok, 1 wrong"."""
+    return ", ".join(f"{count} {status}" for status, count in statuses.items())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     """One config of one variant on one workload and gpu, with its outcome.

@@ -11,6 +11,8 @@ import torch
 import tuner
 from tuner.measure.compare import Target, default_tolerance
 
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
 
 def verdicts(fn, modes, args, **options):
     frame = tuner.tune(fn, {"mode": modes}, args, search="exhaustive", **options)
@@ -161,13 +163,15 @@ def test_a_mask_over_most_of_a_result_hides_nothing(dtype, mask, visible):
     assert target.error((scores.to(dtype) + added).to(dtype)) < allowed < target.error((garbage + added).to(dtype))
 
 
-def test_a_gradient_that_cancels_passes_and_a_wrong_normaliser_does_not():
-    logits = torch.randn(64, 4096, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_gradient_that_cancels_passes_and_a_wrong_normaliser_does_not(device):
+    logits = torch.randn(64, 4096, generator=torch.Generator().manual_seed(0)).to(device)
     logits[:, 0] = torch.linspace(8, 22, 64)
-    target, allowed = Target(logits.double().softmax(1) - torch.eye(1, 4096)), default_tolerance([torch.float32], [])
+    label = torch.eye(1, 4096, device=device)
+    target, allowed = Target(logits.double().softmax(1) - label), default_tolerance([torch.float32], [])
     short = logits.exp() / logits[:, :-32].exp().sum(1, keepdim=True)
-    assert target.error((logits.exp() / logits.exp().sum(1, keepdim=True)) - torch.eye(1, 4096)) < allowed
-    assert target.error(short - torch.eye(1, 4096)) > allowed
+    assert target.error((logits.exp() / logits.exp().sum(1, keepdim=True)) - label) < allowed
+    assert target.error(short - label) > allowed
 
 
 def test_a_peak_does_not_hide_the_tail_of_its_row():
@@ -204,11 +208,99 @@ def test_a_tolerance_covers_no_integers_but_int8(dtype, status):
     assert verdicts(lambda x, mode: x + mode, [0, 1], (x,), default={"mode": 0}, tolerance=0.1)[1] == status
 
 
-def test_allowing_tf32_leaves_float64_strict(request):
-    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+@pytest.fixture
+def tf32():
     torch.set_float32_matmul_precision("high")
-    found = verdicts(lambda x, mode: x + mode, [0, 1e-4], (torch.ones(4).double(),), default={"mode": 0})
-    assert found == {0: "ok", 1e-4: "wrong"}
+    yield
+    torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_allowing_tf32_loosens_nothing_that_does_not_use_it(tf32, dtype):
+    found = verdicts(lambda x, mode: x + mode, [0, 1e-3], (torch.arange(4, dtype=dtype),), default={"mode": 0})
+    assert found == {0: "ok", 1e-3: "wrong"}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("default", ["exact", "rounds"])
+def test_rounding_to_tf32_passes_on_either_side(tf32, device, default):
+    def square(x, mode):
+        if mode == "exact":
+            return (x.double() @ x.double()).float()
+        rounding = 1e-3 * (not x.is_cuda and torch.get_float32_matmul_precision() == "high")  # Most CPUs have no TF32.
+        return (x @ x) * (1.1 if mode == "wrong" else 1 + rounding)
+
+    x = torch.randn(256, 256, generator=torch.Generator().manual_seed(0)).to(device)
+    frame = tuner.tune(square, {"mode": ["exact", "rounds", "wrong"]}, (x,), default={"mode": default})
+    assert frame.set_index("mode")["status"].to_dict() == {"exact": "ok", "rounds": "ok", "wrong": "wrong"}
+    assert frame["error"][frame["status"] == "ok"].max() > default_tolerance([torch.float32], [])
+
+
+def cached_double(dtype, device):
+    cache = {}
+
+    def fn(x, mode):
+        if not cache:
+            cache.update(out=torch.empty_like(x), table=torch.arange(4, dtype=dtype, device=device))
+        write_double(x, cache["out"], mode)
+        return cache["out"], cache["table"]
+
+    return fn
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64])
+@pytest.mark.parametrize("judge", ["reference", "default", "majority"])
+def test_an_output_from_a_cache_hides_nothing_and_a_cached_constant_is_spared(device, dtype, judge):
+    options = {
+        "reference": {"reference": lambda x: (2 * x, torch.arange(4, dtype=x.dtype))},
+        "default": {"default": {"mode": "right"}},
+        "majority": {},
+    }
+    x, modes = torch.arange(1, 9, dtype=dtype, device=device), ["right", "skips_the_last", "still_right"]
+    found = verdicts(cached_double(dtype, device), modes, (x,), **options[judge])
+    assert found == {"right": "ok", "skips_the_last": "wrong", "still_right": "ok"}
+
+
+def scale_rows(x, weights, mode="right"):
+    return x * (weights.flip(0) if mode == "flips" else weights)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("first", [torch.ones(8), torch.zeros(8)])
+@pytest.mark.parametrize("options", [{"reference": scale_rows}, {"default": {"mode": "right"}}], ids=["own", "default"])
+def test_inputs_that_are_all_constant_hide_nothing(device, first, options):
+    frame = tuner.tune(scale_rows, {"mode": ["right", "flips"]}, (first.to(device), first.to(device) + 1), **options)
+    assert frame["status"].tolist() == ["ok", "wrong"] and frame["mode"][0] == "right"
+    assert "with noise in argument 'x', argument 'weights'" in frame["reason"][1]
+
+
+def test_zeros_that_wipe_out_real_data_hide_nothing():
+    found = verdicts(scale_rows, ["right", "flips"], (torch.zeros(8), torch.arange(8.0)), reference=scale_rows)
+    assert found == {"right": "ok", "flips": "wrong"}
+
+
+def test_a_constant_beside_real_data_keeps_its_value():
+    call = {"args": (torch.arange(8.0), torch.ones(8)), "reference": scale_rows}
+    assert verdicts(lambda x, mask, mode: x.where(mask > 0, 0), [0], **call) == {0: "ok"}
+
+
+def test_a_constant_that_the_reference_never_reads_keeps_its_value():
+    x, expected = torch.ones(8), torch.full((8,), 2.0)
+    assert verdicts(lambda x, mode: 2 * x, [0], (x,), reference=lambda x: expected) == {0: "ok"}
+    call = {"args": (x, torch.zeros(8)), "reference": lambda x, out: 2 * x, "outputs": ()}
+    assert verdicts(lambda x, out, mode: out.add_(2 * x), [0], **call) == {0: "ok"}
+
+
+def test_a_function_that_refuses_noise_gets_its_own_values():
+    found = verdicts(lambda p, mode: torch.bernoulli(p) + mode, [0, 1], (torch.ones(8),), default={"mode": 0})
+    assert found == {0: "ok", 1: "wrong"}
+
+
+@pytest.mark.gpu
+def test_noise_that_stops_the_gpu_is_named_as_the_cause():
+    with pytest.raises(tuner.TunerError, match="tune on real data"):
+        verdicts(lambda p, mode: torch.bernoulli(p), [0], (torch.ones(8, device="cuda"),), reference=torch.bernoulli)
 
 
 def test_a_result_that_is_all_nan_is_not_called_verified(caplog):

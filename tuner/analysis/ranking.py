@@ -9,6 +9,7 @@ import pandas as pd
 
 from tuner.analysis.trials import status_counts
 from tuner.errors import TunerError
+from tuner.records import spell_counts
 from tuner.store.columns import config_of
 from tuner.store.groups import GROUP, group_ids, places_in_runs
 from tuner.store.standings import standings
@@ -41,7 +42,7 @@ def best_config(frame: pd.DataFrame) -> dict[str, Any]:
     for rows in (rank(frame, top=1), compiled[compiled["reference"] != ""], compiled):
         if len(rows):
             return config_of(rows.iloc[0])
-    counts = ", ".join(f"{count} {status}" for status, count in status_counts(frame).items())
+    counts = spell_counts(status_counts(frame))
     raise TunerError(f"There is no correct config among the trials ({counts or 'none'}). See the column `reason`.")
 
 

@@ -21,7 +21,7 @@ from tuner.engine.naming import function_name, misalignment, workload_of
 from tuner.errors import TunerError
 from tuner.measure.fingerprint import fingerprint, fingerprint_by_value
 from tuner.measure.job import Arguments, Candidate, Program
-from tuner.measure.parcel import pack
+from tuner.measure.parcel import tensors_of
 from tuner.op import Op, Variant, Workload
 from tuner.space import Config, Space
 from tuner.space.archs import Arch
@@ -206,7 +206,9 @@ def _no_default(op: Op, workload: Workload, arch: Arch) -> str:
 def _device_for(op: Op, arguments: Arguments) -> torch.device:
     """As in a sweep, the tensors choose the device. Without any it is the current GPU, if there is one."""
     is_function = op.inputs is arguments
-    devices = _devices(pack((arguments, op.variants[0].fn))[1] if is_function else [arguments.args, arguments.kwargs])
+    devices = _devices(
+        tensors_of((arguments, op.variants[0].fn)) if is_function else [arguments.args, arguments.kwargs]
+    )
     if not devices and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return next((each for each in devices if each.type == "cuda"), torch.device("cpu"))

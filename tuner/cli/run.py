@@ -17,6 +17,7 @@ import typer
 from tuner.cli.options import Json
 from tuner.cli.output import config_text, plural, print_json, say, tell, time_text
 from tuner.errors import TunerError
+from tuner.records import spell_counts
 
 if TYPE_CHECKING:
     from tuner.launches.capturing import Result
@@ -140,5 +141,5 @@ def _say_results(results: Sequence[Result], only: Sequence[str] | None) -> None:
             say(f"no winner: {each.reason}", indent=2, style="yellow")
         if each.trials:
             statuses = Counter(trial.status for trial in each.trials)
-            counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
+            counts = spell_counts(statuses)
             say(f"{plural(len(each.trials), 'trial')} in {each.tuning_s:.1f} s: {counts}", indent=2)

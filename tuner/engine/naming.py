@@ -11,7 +11,7 @@ import torch
 from tuner.layout import TensorSpec
 from tuner.measure.fingerprint import fingerprint
 from tuner.measure.job import Arguments
-from tuner.measure.parcel import pack
+from tuner.measure.parcel import tensors_of
 from tuner.op import Workload
 
 _LONGEST_NAME = 160
@@ -25,8 +25,8 @@ def function_name(fn: Callable[..., Any]) -> str:
 
 def workload_of(fn: Callable[..., Any], arguments: Arguments) -> Workload:
     """Named by shapes, dtypes, layouts and plain values. Tensors that `fn` captures count as arguments."""
-    given = {id(tensor) for tensor in pack(arguments)[1]}
-    captured = [tensor for tensor in pack(fn)[1] if id(tensor) not in given]
+    given = {id(tensor) for tensor in tensors_of(arguments)}
+    captured = [tensor for tensor in tensors_of(fn) if id(tensor) not in given]
     values: dict[str, Any] = {str(position): value for position, value in enumerate([*arguments.args, *captured])}
     labels = [_label(value) for value in values.values()]
     labels += [f"{name}={_label(value)}" for name, value in sorted(arguments.kwargs.items())]

@@ -33,7 +33,7 @@ from tuner.measure.parcel import pack
 from tuner.measure.pool import Pool, lease
 from tuner.mistakes import users_code
 from tuner.op import Op, Variant, Workload
-from tuner.records import Event, Funnel, Skipped, Trial
+from tuner.records import Event, Funnel, Skipped, Trial, spell_counts
 from tuner.search.priors import Prior
 from tuner.space import Config, Space
 from tuner.space.archs import DEFAULT_ARCH, get_arch
@@ -236,8 +236,9 @@ class Sweeper:
                 "interpreter, but not timed. Other calls are timed on the CPU."
             )
         elif not statuses["ok"]:
-            counts = ", ".join(f"{count} {status}" for status, count in statuses.items())
-            why = counts or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
+            why = (
+                spell_counts(statuses) or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
+            )
             lab.say_once(f"{op.name} has no winner on {job.workload.name}: {why}.")
 
     def _only(self, workload: Workload, variant: Variant, space: Space) -> list[Config] | None:

@@ -16,6 +16,7 @@ from tuner.analysis.trials import Results, all_trials, status_counts
 from tuner.errors import TunerError
 from tuner.export import ck, csv, history, json, kernel_tuner, python, serving, t4
 from tuner.export.names import name_for
+from tuner.records import spell_counts
 from tuner.store.files import StrPath
 from tuner.store.groups import GROUP
 from tuner.store.standings import standings
@@ -136,8 +137,7 @@ def _parts(rows: pd.DataFrame, out: Path, format: str) -> dict[Path, pd.DataFram
 def _describe(frame: pd.DataFrame) -> str:
     if frame.empty:
         return "there are no trials"
-    counts = ", ".join(f"{number} {status}" for status, number in status_counts(frame).items())
-    return f"no trial is both ok and current ({counts})"
+    return f"no trial is both ok and current ({spell_counts(status_counts(frame))})"
 
 
 def _warn_of_unverified(rows: pd.DataFrame) -> None:

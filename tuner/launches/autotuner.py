@@ -55,7 +55,10 @@ class Autotuner(triton.runtime.Autotuner):  # type: ignore[misc]
         self._failed: set[str] = set()
         self._provisional: Counter[tuple[Any, ...]] = Counter()
         self._is_in_process = wrappers.tunable_name(self) is None
-        kernel = self.base_fn.__name__
+        self._check_names(key)
+
+    def _check_names(self, key: Sequence[str]) -> None:
+        kernel, options = self.base_fn.__name__, self._options
         for name in {*key} - {*self.arg_names}:
             _log.warning("%s: key %r is no argument, and is ignored; %s", kernel, name, suggest(name, self.arg_names))
         for name in self.listed[0].kwargs.keys() - {*self.arg_names}:

@@ -11,7 +11,7 @@ from tuner.engine.settings import Settings
 from tuner.engine.sweeper import Sweeper
 from tuner.launches.configs import identity
 from tuner.op import Op, Workload
-from tuner.records import Trial
+from tuner.records import Trial, spell_counts
 from tuner.space import Config
 from tuner.store.files import StrPath
 from tuner.winners import Winner
@@ -45,5 +45,5 @@ def as_winner(trial: Trial) -> Winner:
 
 def summary(trials: Sequence[Trial]) -> str:
     """How many have each status, and the first reason."""
-    counts = ", ".join(f"{count} {status}" for status, count in Counter(each.status for each in trials).items())
+    counts = spell_counts(Counter(each.status for each in trials))
     return counts + next((f" ({each.reason})" for each in trials if each.reason and each.status != "duplicate"), "")

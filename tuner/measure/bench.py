@@ -157,7 +157,8 @@ class Bench:
         ]
         if coarse and not verdict.strayed:
             return Outcome("compiled", f"not checked: the interpreter's {coarse[0].dtype} arithmetic is not a GPU's")
-        return Outcome("wrong", f"in the interpreter, {verdict.problem}", verdict.error, True, spoiled=verdict.strayed)
+        reason = f"in the interpreter, {verdict.problem}{case.noise_note}"
+        return Outcome("wrong", reason, verdict.error, True, spoiled=verdict.strayed)
 
     def measure(self, candidate: Candidate, reference: Candidate | None, best_us: float, eager: bool) -> Outcome:
         """Verify a config and, if it is right, time it for as long as it may be the best."""
@@ -168,7 +169,8 @@ class Bench:
         notify("running")
         try:
             verdict = expectation.check(case.call(candidate))
-            outcome = Outcome("wrong", verdict.problem, verdict.error, expectation.compares_something)
+            reason = verdict.problem and verdict.problem + case.noise_note
+            outcome = Outcome("wrong", reason, verdict.error, expectation.compares_something)
             if verdict.problem and candidate == reference and not verdict.strayed:
                 outcome = replace(outcome, reason=f"{verdict.problem}; {_UNREPEATABLE}")
             if expectation.launched and not self._on_gpu and not verdict.problem:

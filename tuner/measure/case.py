@@ -16,8 +16,9 @@ from tuner.measure import triton_api
 from tuner.measure.buffers import Buffers, bits
 from tuner.measure.compare import leaves
 from tuner.measure.job import KEPT_EXPECTATIONS, REFERENCE, Candidate, Job, Program, Roles
-from tuner.measure.parcel import pack
-from tuner.measure.varying import vary_inputs
+from tuner.measure.kept import KeptResults
+from tuner.measure.parcel import tensors_of
+from tuner.measure.varying import vary_inputs, vary_placeholders
 from tuner.measure.verify import Expectation
 from tuner.measure.worker import notify
 from tuner.op import Workload
@@ -35,7 +36,7 @@ class Case:
             for value in (*self._arguments.args, *self._arguments.kwargs.values()):
                 if isinstance(value, np.ndarray):
                     value.flags.writeable = False  # Only tensors are restored and compared.
-            labelled = {label: pack(value)[1] for label, value in self._labelled().items()}
+            labelled = {label: tensors_of(value) for label, value in self._labelled().items()}
             tensors = {id(tensor): tensor for found in (*labelled.values(), shipped) for tensor in found}
             self.buffers = Buffers(list(tensors.values()), backups)
         except TunerError:
@@ -49,7 +50,10 @@ class Case:
             for index in indices:
                 self._names[index] = f"argument {label!r}"
         self._roles = self._arguments.roles or Roles()
-        self._variable = self._numbers(self._roles.variable)
+        self._variable = self._numbers(self._roles.variable if self._arguments.roles else self._by_label)
+        self._kept = KeptResults()
+        self.noise_note = ""
+        """For the end of a reason, if the arguments are not as they were given."""
         self.expectation = functools.lru_cache(KEPT_EXPECTATIONS)(self._expectation)
 
     def call(self, candidate: Candidate | None) -> Callable[[], Any]:
@@ -75,7 +79,7 @@ class Case:
         }
         return labelled | dict(self._arguments.kwargs)
 
-    def _numbers(self, labels: Iterable[str]) -> set[int]:
+    def _numbers(self, labels: Iterable[int | str]) -> set[int]:
         return {index for label in labels for index in self._by_label[label]}
 
     def _vary_inputs(self, run: Callable[[], Any]) -> None:
@@ -84,12 +88,24 @@ class Case:
 
         def probe() -> tuple[list[int], list[torch.Tensor]]:
             buffers.reset(buffers.original)
-            returned, written = leaves(run()), buffers.changed(buffers.original)
+            torch.manual_seed(0)
+            returned = leaves([run(), [tensor.grad for tensor in buffers.tensors]])
+            written = buffers.changed(buffers.original)
             return written, [*returned, *map(buffers.view, written)]
 
         copied = (index for index in self._variable if not buffers.is_in_place(index))
-        vary_inputs({index: buffers.view(index, buffers.original) for index in copied}, probe)
+        vary = vary_inputs if self._arguments.roles else vary_placeholders
+        if varied := vary({index: buffers.view(index, buffers.original) for index in copied}, probe):
+            names = ", ".join(self._names[index] for index in sorted(varied))
+            self.noise_note = f" (with noise in {names}, as one value throughout hides most faults)"
         self._variable = set()
+        try:
+            self.synchronize()
+        except RuntimeError as error:
+            raise TunerError(
+                f"the inputs of {self._job.workload.name} hold one value throughout, which hides most faults, and "
+                f"noise in their place stops the GPU ({triton_api.error_text(error)}); tune on real data"
+            ) from None
 
     def _outputs(self) -> list[int] | None:
         if self._job.outputs is None:
@@ -119,17 +135,15 @@ class Case:
             return result
 
         self._vary_inputs(run)
-        calls_torch = reference is None or self._arguments.roles is None
-        floats = {each.dtype for each in self.buffers.tensors if each.is_floating_point()}
-        operands = {"tf32"} if job.torch_state["tf32"] and calls_torch and floats != {torch.float64} else set()
         return Expectation(
             run,
             self.buffers,
             self._names,
+            self._kept,
             outputs=outputs,
             updated=self._numbers(self._roles.updated),
             unchecked=self._numbers(self._roles.unchecked),
             tolerance=job.tolerance,
-            matrix_operands=operands,
+            allows_tf32=job.torch_state["tf32"],
             is_config=reference is not None,
         )

@@ -78,6 +78,16 @@ class Parcel:
 
 def pack(value: Any, visit: Visit | None = None) -> tuple[Parcel, list[torch.Tensor]]:
     """Pickle a value, and list the tensors in it in the order met. `visit` is shown every object in it."""
+    parcel, tensors = _pack(value, visit)
+    return replace(parcel, digest=_fingerprint(value)) if parcel.obstacle else parcel, tensors
+
+
+def tensors_of(value: Any) -> list[torch.Tensor]:
+    """Those that `pack` would list."""
+    return _pack(value, None)[1]
+
+
+def _pack(value: Any, visit: Visit | None) -> tuple[Parcel, list[torch.Tensor]]:
     try:
         with _registry_turn, _local_code_by_value():
             return _dump(value, visit)
@@ -87,7 +97,7 @@ def pack(value: Any, visit: Visit | None = None) -> tuple[Parcel, list[torch.Ten
             parcel, tensors = _dump(value, visit)
         except Exception as error:
             raise _unsendable(error) from None
-        return replace(parcel, obstacle=str(obstacle), digest=_fingerprint(value)), tensors
+        return replace(parcel, obstacle=str(obstacle) or type(obstacle).__name__), tensors
 
 
 def _unsendable(error: Exception) -> TunerError:

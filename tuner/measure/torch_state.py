@@ -1,10 +1,11 @@
 """The caller's global torch settings that change what a function computes."""
 
+import contextlib
 import functools
 import operator
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 _DEFAULTS = {"dtype": "float32", "tf32": False, "grad": True, "autocast": {}}
@@ -78,6 +79,16 @@ def adopt(state: Mapping[str, Any]) -> None:
         torch.set_autocast_enabled(device, device in state["autocast"])
         if device in state["autocast"]:
             torch.set_autocast_dtype(device, getattr(torch, state["autocast"][device]))
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    state = current()
+    adopt(state | {"tf32": False, "cudnn.allow_tf32": False})
+    try:
+        yield
+    finally:
+        adopt(state)
 
 
 def dtype_name(dtype: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -15,13 +16,14 @@ _MOST_FACTOR = 2.0
 _LEAST_FACTORS = (-2.0, 0.5)
 """Noise of both signs hides least. Positive noise suits roots and logarithms."""
 
+Probe = Callable[[], tuple[Collection[int], Sequence[torch.Tensor]]]
+"""Makes a call on copies, and gives the numbers of the tensors that it changes, and its results."""
 
-def vary_inputs(
-    tensors: Mapping[int, torch.Tensor], run: Callable[[], tuple[Collection[int], Sequence[torch.Tensor]]]
-) -> None:
-    """In place. `run` makes a launch on copies, and gives the numbers of the tensors that it changes, and its results.
 
-    What it changes keeps its value, as a kernel may count on a cleared output. So does all if noise makes it overflow.
+def vary_inputs(tensors: Mapping[int, torch.Tensor], run: Probe) -> dict[int, torch.Tensor]:
+    """In place. Gives the value that each tensor with noise had.
+
+    What the call changes keeps its value, as a kernel may count on a cleared output. So does all if noise overflows.
     """
     constant = {number: value for number, each in tensors.items() if (value := only_value(each)) is not None}
     for least in _LEAST_FACTORS if constant else ():
@@ -32,10 +34,38 @@ def vary_inputs(
             written, results = run()
             if constant.keys() <= {*written} or not any(map(_has_overflowed, results)):
                 kept = written
-                return
+                return {number: value for number, value in constant.items() if number not in kept}
         finally:
             for number in constant.keys() & kept:
-                bits(tensors[number]).fill_(int(bits(constant[number])))
+                _fill(tensors[number], constant[number])
+    return {}
+
+
+def vary_placeholders(tensors: Mapping[int, torch.Tensor], run: Probe) -> Collection[int]:
+    """As `vary_inputs`, for arguments that the user chose: beside real data, a constant may be meant as it is.
+
+    A tensor that the call never reads keeps its value, as a config may add its result to it.
+    """
+    floats = {number: each for number, each in tensors.items() if _holds_floats(each) and each.numel() > 1}
+    constant = {number: each for number, each in floats.items() if only_value(each) is not None}
+    if not constant:
+        return ()
+    written, results = run()
+    is_blank = bool(results) and all(only_value(each) is not None for each in results)
+    if constant.keys() <= {*written} or (floats.keys() - {*constant, *written} and not is_blank):
+        return ()
+    varied: dict[int, torch.Tensor] = {}
+    with contextlib.suppress(Exception):  # The function may refuse noise, as it would a negative probability.
+        varied = vary_inputs(constant, run)
+        noisy = [bits(each).clone() for each in run()[1]]
+        for number, value in list(varied.items()):
+            noise = bits(tensors[number]).clone()
+            _fill(tensors[number], value)
+            if all(map(torch.equal, noisy, map(bits, run()[1]))):
+                del varied[number]
+            else:
+                bits(tensors[number]).copy_(noise)
+    return varied
 
 
 def only_value(tensor: torch.Tensor) -> torch.Tensor | None:
@@ -45,6 +75,10 @@ def only_value(tensor: torch.Tensor) -> torch.Tensor | None:
     first, last = (raw[(end,) * raw.dim()].to("cpu", copy=True) for end in (0, -1))
     value = first.view(tensor.dtype)
     return value if first == last and math.isfinite(value) and raw.amin() == raw.amax() else None
+
+
+def _fill(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    bits(tensor).fill_(int(bits(value)))
 
 
 def _fill_with_noise(tensor: torch.Tensor, value: float, least: float, *, seed: int) -> None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from tuner.errors import TunerError
-from tuner.measure import triton_api
+from tuner.measure import torch_state, triton_api
 from tuner.measure.buffers import Buffers, GuardedAllocations, Image, bits, checksum
 from tuner.measure.compare import Target, default_tolerance, leaves, tolerance_for
+from tuner.measure.kept import KeptResults
 
 Call = Callable[[], Any]
 
@@ -26,6 +27,8 @@ class Verdict:
     strayed: bool = False
     """It wrote outside its own memory."""
     result_bytes: int = 0
+    needs_tf32: bool = False
+    """Its problem is no more than TF32's rounding could be."""
 
 
 class Expectation:
@@ -36,17 +39,19 @@ class Expectation:
         reference: Call,
         buffers: Buffers,
         names: Sequence[str],
+        kept: KeptResults,
         *,
         outputs: Sequence[int] | None,
         updated: Collection[int],
         unchecked: Collection[int],
         tolerance: float | None,
-        matrix_operands: set[str],
+        allows_tf32: bool,
         is_config: bool,
     ) -> None:
         self._reference, self._buffers, self._names = reference, buffers, names
         self._outputs, self._tolerance, self._is_config = outputs, tolerance, is_config
-        self._matrix_operands = set(matrix_operands)
+        self._kept, self._allows_tf32 = kept, allows_tf32
+        self._matrix_operands: set[str] = set()
         self.start: Image = list(buffers.original)
         """What a config starts from: the arguments, poisoned wherever the reference overwrites without reading."""
         self.poisoned: set[int] = set()
@@ -76,6 +81,8 @@ class Expectation:
         for index in outputs if outputs is not None else [*self._written, *suspects]:
             self._examine(index)
         self._seal = self._checksum()
+        del returned
+        self._learn_kept(reference)
 
     @property
     def has_result(self) -> bool:
@@ -103,6 +110,11 @@ class Expectation:
 
     def check(self, call: Call) -> Verdict:
         verdict = self._check(call, self.start)
+        if verdict.needs_tf32 and self._allows_tf32 and self._is_rounded_by_tf32(call):
+            self._matrix_operands.add("tf32")
+            verdict = self._check(call, self.start)
+        if not verdict.problem:
+            self._learn_kept(call)
         blame = self.poisoned and verdict.problem and not verdict.strayed
         if blame and not self._check(call, self._buffers.original).problem:
             names = ", ".join(self._names[index] for index in sorted(self.poisoned))
@@ -112,6 +124,20 @@ class Expectation:
             )
             return Verdict(f"{verdict.problem}: {advice}", verdict.error)
         return verdict
+
+    def _learn_kept(self, call: Call) -> None:
+        def passes() -> bool:
+            try:
+                return not self._check(call, self.start).problem
+            except Exception:
+                return False
+
+        self._kept.learn(passes)
+
+    def _is_rounded_by_tf32(self, call: Call) -> bool:
+        """Whether Torch's use of it explains a difference: without it the config passes, or the reference moves."""
+        with torch_state.without_tf32():
+            return not self._check(call, self.start).problem or bool(self._check(self._reference, self.start).problem)
 
     def _check(self, call: Call, image: Image) -> Verdict:
         buffers, matrix_operands = self._buffers, set(self._matrix_operands)
@@ -154,7 +180,7 @@ class Expectation:
             problem = f"it changes {self._names[spoilt[0]]}, which the reference leaves alone"
             advice = "if that is scratch memory, name it in outputs, or in an autotuner's unchecked"
             return Verdict(verdict.problem or f"{problem}; {advice}", verdict.error)
-        return Verdict(verdict.problem, verdict.error, result_bytes=own)
+        return replace(verdict, result_bytes=own)
 
     def _overlaps(self, index: int, others: set[int]) -> bool:
         return bool(others.intersection(self._buffers.holding(self._buffers.view(index))))
@@ -203,7 +229,7 @@ class Expectation:
         return buffers.changed(buffers.original)
 
     def _compare(self, pairs: list[tuple[str, Target, torch.Tensor]], matrix_operands: set[str]) -> Verdict:
-        worst, problem = 0.0, ""
+        worst, problem, is_close = 0.0, "", True
         for name, target, actual in pairs:
             if not _same_shape(actual, target.expected):
                 return Verdict(f"{name} has shape {tuple(actual.shape)}, not {tuple(target.expected.shape)}")
@@ -217,7 +243,8 @@ class Expectation:
                 if self._tolerance is None and 0 < allowed < error < _ROUNDING_OF_16_BITS:
                     problem += "; raise it with `tolerance` if a step rounds to fewer bits than the result has"
             worst = max(worst, error)
-        return Verdict(problem, worst)
+            is_close &= error <= tolerance_for(dtypes, {*matrix_operands, "tf32"}, self._tolerance)
+        return Verdict(problem, worst, needs_tf32=bool(problem) and is_close)
 
     def _run(self, call: Call, image: Image, matrix_operands: set[str]) -> list[torch.Tensor]:
         def watch(launch: triton_api.Launch, proceed: Call) -> Any:
@@ -230,9 +257,12 @@ class Expectation:
         self.launched = False
         """Whether the latest call launched a Triton kernel."""
         self._buffers.reset(image)
+        self._kept.poison()
         torch.manual_seed(0)
         with triton_api.intercept(watch):
-            return leaves([call(), [tensor.grad for tensor in self._buffers.tensors]])
+            returned = leaves(call())
+        self._kept.note(leaf for leaf in returned if not self._buffers.holding(leaf))
+        return returned + leaves([tensor.grad for tensor in self._buffers.tensors])
 
     def _examine(self, index: int, *, is_result: bool = False) -> None:
         """Run the reference with one argument refilled. If nothing else changes, it never reads that argument."""
