@@ -236,6 +236,14 @@ def test_rounding_to_tf32_passes_on_either_side(tf32, device, default):
     assert frame["error"][frame["status"] == "ok"].max() > default_tolerance([torch.float32], [])
 
 
+def test_one_config_that_uses_tf32_excuses_no_other(tf32):
+    def fn(x, mode):
+        return x * (1 + 1e-3 * (mode % 2 or (mode > 0 and torch.get_float32_matmul_precision() == "high")))
+
+    found = verdicts(fn, list(range(6)), (torch.arange(4.0),), default={"mode": 0})
+    assert found == {mode: "wrong" if mode % 2 else "ok" for mode in range(6)}
+
+
 def cached_double(dtype, device):
     cache = {}
 
@@ -262,45 +270,23 @@ def test_an_output_from_a_cache_hides_nothing_and_a_cached_constant_is_spared(de
     assert found == {"right": "ok", "skips_the_last": "wrong", "still_right": "ok"}
 
 
-def scale_rows(x, weights, mode="right"):
-    return x * (weights.flip(0) if mode == "flips" else weights)
-
-
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("first", [torch.ones(8), torch.zeros(8)])
-@pytest.mark.parametrize("options", [{"reference": scale_rows}, {"default": {"mode": "right"}}], ids=["own", "default"])
-def test_inputs_that_are_all_constant_hide_nothing(device, first, options):
-    frame = tuner.tune(scale_rows, {"mode": ["right", "flips"]}, (first.to(device), first.to(device) + 1), **options)
-    assert frame["status"].tolist() == ["ok", "wrong"] and frame["mode"][0] == "right"
-    assert "with noise in argument 'x', argument 'weights'" in frame["reason"][1]
+def test_cached_indices_and_padding_are_spared(device):
+    cache = {}
 
+    def fn(x, mode):
+        if not cache:
+            cache.update(order=torch.arange(7, device=device).flip(0), padded=x.new_zeros(12))
+        if not 0 <= cache["order"].min() <= cache["order"].max() < 7:
+            os._exit(1)  # As a kernel's gather would.
+        if mode == "clears":
+            cache["padded"].zero_()
+        write_double(x[cache["order"]], cache["padded"][:7], mode)
+        return cache["padded"], cache["order"]
 
-def test_zeros_that_wipe_out_real_data_hide_nothing():
-    found = verdicts(scale_rows, ["right", "flips"], (torch.zeros(8), torch.arange(8.0)), reference=scale_rows)
-    assert found == {"right": "ok", "flips": "wrong"}
-
-
-def test_a_constant_beside_real_data_keeps_its_value():
-    call = {"args": (torch.arange(8.0), torch.ones(8)), "reference": scale_rows}
-    assert verdicts(lambda x, mask, mode: x.where(mask > 0, 0), [0], **call) == {0: "ok"}
-
-
-def test_a_constant_that_the_reference_never_reads_keeps_its_value():
-    x, expected = torch.ones(8), torch.full((8,), 2.0)
-    assert verdicts(lambda x, mode: 2 * x, [0], (x,), reference=lambda x: expected) == {0: "ok"}
-    call = {"args": (x, torch.zeros(8)), "reference": lambda x, out: 2 * x, "outputs": ()}
-    assert verdicts(lambda x, out, mode: out.add_(2 * x), [0], **call) == {0: "ok"}
-
-
-def test_a_function_that_refuses_noise_gets_its_own_values():
-    found = verdicts(lambda p, mode: torch.bernoulli(p) + mode, [0, 1], (torch.ones(8),), default={"mode": 0})
-    assert found == {0: "ok", 1: "wrong"}
-
-
-@pytest.mark.gpu
-def test_noise_that_stops_the_gpu_is_named_as_the_cause():
-    with pytest.raises(tuner.TunerError, match="tune on real data"):
-        verdicts(lambda p, mode: torch.bernoulli(p), [0], (torch.ones(8, device="cuda"),), reference=torch.bernoulli)
+    x, modes = torch.arange(1.0, 8, device=device), ["clears", "right", "skips_the_last"]
+    found = verdicts(fn, modes, (x,), default={"mode": "clears"})
+    assert found == {"clears": "ok", "right": "ok", "skips_the_last": "wrong"}
 
 
 def test_a_result_that_is_all_nan_is_not_called_verified(caplog):

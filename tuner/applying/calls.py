@@ -205,10 +205,8 @@ def _no_default(op: Op, workload: Workload, arch: Arch) -> str:
 
 def _device_for(op: Op, arguments: Arguments) -> torch.device:
     """As in a sweep, the tensors choose the device. Without any it is the current GPU, if there is one."""
-    is_function = op.inputs is arguments
-    devices = _devices(
-        tensors_of((arguments, op.variants[0].fn)) if is_function else [arguments.args, arguments.kwargs]
-    )
+    is_function, given = op.inputs is arguments, [arguments.args, arguments.kwargs]
+    devices = _devices(tensors_of([given, op.variants[0].fn]) if is_function else given)
     if not devices and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return next((each for each in devices if each.type == "cuda"), torch.device("cpu"))

@@ -21,8 +21,8 @@ from tuner.op import Variant
 from tuner.records import Event, Funnel, Reused, Trial
 from tuner.space import Config, Space
 
-METHOD = 1
-"""Raise it when verification or timing changes so that old trials cannot be compared with new ones."""
+METHOD = 2
+"""Raise it when verification or timing changes so that an old trial's verdict or time may not hold."""
 _LEADERS = 5
 _NOT_RUN = ("compile_error", "too_large", "compiled", "duplicate", "abandoned")
 

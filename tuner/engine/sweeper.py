@@ -236,9 +236,8 @@ class Sweeper:
                 "interpreter, but not timed. Other calls are timed on the CPU."
             )
         elif not statuses["ok"]:
-            why = (
-                spell_counts(statuses) or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
-            )
+            counts = spell_counts(statuses)
+            why = counts or next((space.why_empty() for _, space in spaces), None) or "no variant applies"
             lab.say_once(f"{op.name} has no winner on {job.workload.name}: {why}.")
 
     def _only(self, workload: Workload, variant: Variant, space: Space) -> list[Config] | None:

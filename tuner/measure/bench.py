@@ -17,7 +17,7 @@ import torch
 from tuner.errors import TunerError
 from tuner.measure import cache, timing, torch_state, triton_api
 from tuner.measure.cargo import Cargo
-from tuner.measure.case import Case
+from tuner.measure.case import Case, NoiseFault
 from tuner.measure.job import DISTURBED, Candidate, Job, Outcome
 from tuner.measure.machine import waking
 from tuner.measure.parcel import Parcel, pack
@@ -127,7 +127,7 @@ class Bench:
             for index, leader in enumerate(leaders):
                 expectation = case.expectation(leader)
                 notify("running")
-                verdict = expectation.check(case.call(candidate))
+                verdict = case.check(candidate, leader)
                 if verdict.strayed:
                     return Outcome("wrong", verdict.problem, spoiled=True)
                 if not verdict.problem and not (
@@ -147,7 +147,7 @@ class Bench:
         expectation = self._expect(case, reference)
         notify("running")
         try:
-            verdict = expectation.check(case.call(candidate))
+            verdict = case.check(candidate, reference)
         except (Exception, SystemExit) as error:
             return Outcome("compiled", f"not checked: the interpreter raised {triton_api.error_text(error)}")
         if not verdict.problem:
@@ -157,8 +157,7 @@ class Bench:
         ]
         if coarse and not verdict.strayed:
             return Outcome("compiled", f"not checked: the interpreter's {coarse[0].dtype} arithmetic is not a GPU's")
-        reason = f"in the interpreter, {verdict.problem}{case.noise_note}"
-        return Outcome("wrong", reason, verdict.error, True, spoiled=verdict.strayed)
+        return Outcome("wrong", f"in the interpreter, {verdict.problem}", verdict.error, True, spoiled=verdict.strayed)
 
     def measure(self, candidate: Candidate, reference: Candidate | None, best_us: float, eager: bool) -> Outcome:
         """Verify a config and, if it is right, time it for as long as it may be the best."""
@@ -168,9 +167,8 @@ class Bench:
             self._driver.join()
         notify("running")
         try:
-            verdict = expectation.check(case.call(candidate))
-            reason = verdict.problem and verdict.problem + case.noise_note
-            outcome = Outcome("wrong", reason, verdict.error, expectation.compares_something)
+            verdict = case.check(candidate, reference)
+            outcome = Outcome("wrong", verdict.problem, verdict.error, expectation.compares_something)
             if verdict.problem and candidate == reference and not verdict.strayed:
                 outcome = replace(outcome, reason=f"{verdict.problem}; {_UNREPEATABLE}")
             if expectation.launched and not self._on_gpu and not verdict.problem:
@@ -291,6 +289,8 @@ class Bench:
         )
 
     def _failure(self, error: BaseException) -> Outcome:
+        if isinstance(error, NoiseFault):
+            raise error
         reason = triton_api.error_text(error)
         if isinstance(error, timing.Uncapturable):
             return Outcome("raised", str(error), spoiled=True, uncapturable=True)

@@ -54,16 +54,6 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided(shape, tensor.stride()).view(dtype)
 
 
-def poison(tensor: torch.Tensor) -> None:
-    raw = bits(tensor)
-    raw.fill_(int.from_bytes([_poison_byte(tensor)] * raw.element_size(), signed=raw.is_signed()))
-
-
-def _poison_byte(tensor: torch.Tensor) -> int:
-    """All ones is NaN in every float type. For integers, -1 is too likely to be the right answer."""
-    return 0xFF if tensor.is_floating_point() or tensor.is_complex() else 0xA5
-
-
 Image = list[torch.Tensor]
 """The bytes of every region, guard bands included."""
 
@@ -194,7 +184,9 @@ class GuardedAllocations(TorchFunctionMode):
             return result
         size, salt = span_bytes(result), 100 + len(self._rows)
         row = _guarded(size, result.device, salt)
-        data = row[GUARD_BYTES : GUARD_BYTES + size].fill_(0 if func in self._FILLERS else _poison_byte(result))
+        # All ones is NaN in every float type. For integers, -1 is too likely to be the right answer.
+        poison = 0xFF if result.is_floating_point() or result.is_complex() else 0xA5
+        data = row[GUARD_BYTES : GUARD_BYTES + size].fill_(0 if func in self._FILLERS else poison)
         self._rows.append((row, size, salt))
         result.data = split([result])[1][0].on(data)
         return result

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,19 @@ from tuner.measure.compare import leaves
 from tuner.measure.job import KEPT_EXPECTATIONS, REFERENCE, Candidate, Job, Program, Roles
 from tuner.measure.kept import KeptResults
 from tuner.measure.parcel import tensors_of
-from tuner.measure.varying import vary_inputs, vary_placeholders
-from tuner.measure.verify import Expectation
+from tuner.measure.varying import is_constant, only_value, vary_arguments, vary_inputs
+from tuner.measure.verify import Expectation, Verdict
 from tuner.measure.worker import notify
 from tuner.op import Workload
 
 
+class NoiseFault(TunerError):
+    """It is no config's fault, and leaves the worker without its GPU."""
+
+
 class Case:
     def __init__(self, job: Job, workload: Workload) -> None:
-        self._job = job
+        self._job, self._workload = job, workload
         notify("making the inputs", is_setup=True)
         try:
             shipped, backups = job.cargo.load() if job.cargo else ([], {})
@@ -50,14 +55,33 @@ class Case:
             for index in indices:
                 self._names[index] = f"argument {label!r}"
         self._roles = self._arguments.roles or Roles()
-        self._variable = self._numbers(self._roles.variable if self._arguments.roles else self._by_label)
+        self._variable = self._numbers(self._roles.variable)
         self._kept = KeptResults()
-        self.noise_note = ""
-        """For the end of a reason, if the arguments are not as they were given."""
+        self._may_be_blank = self._arguments.roles is None and not backups
+        self._noisy: Case | None = None
+        """A copy with noise, where the caller's own values are all constant."""
         self.expectation = functools.lru_cache(KEPT_EXPECTATIONS)(self._expectation)
 
     def call(self, candidate: Candidate | None) -> Callable[[], Any]:
         return functools.partial(self._program.call, candidate, self._arguments)
+
+    def check(self, candidate: Candidate, reference: Candidate | None) -> Verdict:
+        """On the arguments as they were given and then, if those are all constant, on noise."""
+        verdict = self.expectation(reference).check(self.call(candidate))
+        if verdict.problem or not (self._may_be_blank or self._noisy):
+            return verdict
+        try:
+            if self._may_be_blank:
+                self._may_be_blank = False
+                self._noisy = self._with_noise(reference)
+            again = self._noisy.check(candidate, reference) if self._noisy else verdict
+        except Exception:  # A function may refuse other values, which proves nothing.
+            again = verdict
+            self._check_gpu_survives_noise()
+        notify("running")
+        if not again.problem:
+            return verdict
+        return replace(again, problem=f"with noise in place of its constant inputs, {again.problem}")
 
     def synchronize(self) -> None:
         if self._job.device != "cpu":
@@ -82,29 +106,41 @@ class Case:
     def _numbers(self, labels: Iterable[int | str]) -> set[int]:
         return {index for label in labels for index in self._by_label[label]}
 
-    def _vary_inputs(self, run: Callable[[], Any]) -> None:
-        """Once, with the first call that runs to its end."""
+    def _originals(self, indices: Iterable[int]) -> dict[int, torch.Tensor]:
         buffers = self.buffers
+        return {index: buffers.view(index, buffers.original) for index in indices if not buffers.is_in_place(index)}
 
-        def probe() -> tuple[list[int], list[torch.Tensor]]:
-            buffers.reset(buffers.original)
-            torch.manual_seed(0)
-            returned = leaves([run(), [tensor.grad for tensor in buffers.tensors]])
-            written = buffers.changed(buffers.original)
-            return written, [*returned, *map(buffers.view, written)]
+    def _probe(self, reference: Candidate | None) -> tuple[list[int], list[torch.Tensor]]:
+        buffers = self.buffers
+        buffers.reset(buffers.original)
+        torch.manual_seed(0)
+        returned = leaves([self._run(reference), [tensor.grad for tensor in buffers.tensors]])
+        written = buffers.changed(buffers.original)
+        return written, [*returned, *map(buffers.view, written)]
 
-        copied = (index for index in self._variable if not buffers.is_in_place(index))
-        vary = vary_inputs if self._arguments.roles else vary_placeholders
-        if varied := vary({index: buffers.view(index, buffers.original) for index in copied}, probe):
-            names = ", ".join(self._names[index] for index in sorted(varied))
-            self.noise_note = f" (with noise in {names}, as one value throughout hides most faults)"
-        self._variable = set()
+    def _with_noise(self, reference: Candidate | None) -> Case | None:
+        """None beside real data, where a constant may be meant, or a captured tensor, which may be made from one."""
+        expectation = self.expectation(reference)
+        read = self._originals({*range(len(self._names))} - expectation.poisoned - {*(self._outputs() or ())})
+        given = self._numbers(self._by_label)
+        if not all(each.numel() < 2 or (index in given and is_constant(each)) for index, each in read.items()):
+            return None
+        variable = [index for index in read.keys() - expectation.written if only_value(read[index]) is not None]
+        if not variable:
+            return None
+        noisy = Case(self._job, self._workload)
+        noisy._may_be_blank = False
+        noisy._kept = self._kept  # An imported function has one cache for both.
+        probe = functools.partial(noisy._probe, reference)
+        return noisy if vary_arguments(noisy._originals(variable), probe, only_if_read=reference is None) else None
+
+    def _check_gpu_survives_noise(self) -> None:
         try:
             self.synchronize()
         except RuntimeError as error:
-            raise TunerError(
-                f"the inputs of {self._job.workload.name} hold one value throughout, which hides most faults, and "
-                f"noise in their place stops the GPU ({triton_api.error_text(error)}); tune on real data"
+            raise NoiseFault(
+                f"the inputs of {self._job.workload.name} each hold one value, which hides most faults, and noise in "
+                f"their place stops the GPU ({triton_api.error_text(error)}); tune on real data"
             ) from None
 
     def _outputs(self) -> list[int] | None:
@@ -120,30 +156,29 @@ class Case:
             found += indices
         return found
 
+    def _run(self, reference: Candidate | None) -> Any:
+        notify(REFERENCE, is_setup=reference is None)
+        try:
+            result = self.call(reference)()
+            self.synchronize()
+        finally:
+            notify("running")
+        return result
+
     def _expectation(self, reference: Candidate | None) -> Expectation:
         """What `reference`, a config or else the op's own reference, makes of these arguments."""
-        job, outputs = self._job, self._outputs()
-        call = self.call(reference)
-
-        def run() -> Any:
-            notify(REFERENCE, is_setup=reference is None)
-            try:
-                result = call()
-                self.synchronize()
-            finally:
-                notify("running")
-            return result
-
-        self._vary_inputs(run)
+        outputs = self._outputs()
+        vary_inputs(self._originals(self._variable), functools.partial(self._probe, reference))
+        self._variable = set()  # Once, with the first call that runs to its end.
         return Expectation(
-            run,
+            functools.partial(self._run, reference),
             self.buffers,
             self._names,
             self._kept,
             outputs=outputs,
             updated=self._numbers(self._roles.updated),
             unchecked=self._numbers(self._roles.unchecked),
-            tolerance=job.tolerance,
-            allows_tf32=job.torch_state["tf32"],
+            tolerance=self._job.tolerance,
+            allows_tf32=self._job.torch_state["tf32"],
             is_config=reference is not None,
         )

@@ -7,19 +7,21 @@ needs nothing of what they hold, since a kept result may as well be a constant.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
-from tuner.measure.buffers import bits, poison
+from tuner.measure.buffers import bits
 
 _Layout = tuple[torch.dtype, int, torch.Size, tuple[int, ...]]
+_Result = tuple[torch.UntypedStorage, _Layout]
 
 
 class KeptResults:
     def __init__(self) -> None:
         self._latest: list[tuple[weakref.ref[torch.UntypedStorage], _Layout]] = []
-        self._outputs = weakref.WeakKeyDictionary[torch.UntypedStorage, set[_Layout]]()
+        self._poisons = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[_Layout, torch.Tensor | None]]()
+        """None for a constant."""
 
     def note(self, results: Iterable[torch.Tensor]) -> None:
         """Those of the latest call. This keeps none of them alive."""
@@ -29,27 +31,45 @@ class KeptResults:
             if each.numel()
         ]
 
-    def learn(self, passes: Callable[[], bool]) -> None:
+    def learn(self, passes: Callable[[], bool], *, doubts_constants: bool) -> None:
         """After a right call whose results have been let go. `passes` checks that call again."""
-        kept = [(storage, layout) for held, layout in self._latest if (storage := held()) is not None]
-        for storage, layout in kept:
-            if layout in self._outputs.get(storage, ()):
-                continue
-            result = _view(storage, layout)
-            saved = bits(result).clone()
-            try:
-                poison(result)
-                if passes():
-                    self._outputs.setdefault(storage, set()).add(layout)
-            finally:
-                bits(result).copy_(saved)
+        new = []
+        for held, layout in self._latest:
+            if (storage := held()) is not None:
+                known = self._poisons.setdefault(storage, {})
+                if layout not in known or (doubts_constants and known[layout] is None):
+                    known[layout] = None
+                    new.append((storage, layout))
+        if new and not self._try(new, passes) and len(new) > 1:
+            for result in new:
+                self._try([result], passes)
 
     def poison(self) -> None:
-        for storage, layouts in self._outputs.items():
-            for layout in layouts:
-                poison(_view(storage, layout))
+        for storage, known in self._poisons.items():
+            for layout, poison in known.items():
+                if poison is not None:
+                    _bits(storage, layout).copy_(poison)
+
+    def _try(self, results: Sequence[_Result], passes: Callable[[], bool]) -> bool:
+        saved = [_bits(*result).clone() for result in results]
+        for (storage, layout), right in zip(results, saved, strict=True):
+            self._poisons[storage][layout] = _poison_for(right, layout[0])
+        if passes():
+            return True
+        for (storage, layout), right in zip(results, saved, strict=True):
+            self._poisons[storage][layout] = None
+            _bits(storage, layout).copy_(right)
+        return False
 
 
-def _view(storage: torch.UntypedStorage, layout: _Layout) -> torch.Tensor:
+def _poison_for(right: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Zeros stay, as they may be padding that no config writes. Integers stay in range, as they may be indices."""
+    if dtype.is_floating_point or dtype.is_complex:
+        return torch.where(right == 0, right, ~torch.zeros_like(right))
+    least, most = right.amin(), right.amax()
+    return torch.where(right == 0, right, torch.where(right == least, most, least))
+
+
+def _bits(storage: torch.UntypedStorage, layout: _Layout) -> torch.Tensor:
     dtype, offset, shape, stride = layout
-    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, stride)
+    return bits(torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, stride))

@@ -14,6 +14,7 @@ from tuner.measure import torch_state, triton_api
 from tuner.measure.buffers import Buffers, GuardedAllocations, Image, bits, checksum
 from tuner.measure.compare import Target, default_tolerance, leaves, tolerance_for
 from tuner.measure.kept import KeptResults
+from tuner.measure.worker import notify
 
 Call = Callable[[], Any]
 
@@ -82,11 +83,15 @@ class Expectation:
             self._examine(index)
         self._seal = self._checksum()
         del returned
-        self._learn_kept(reference)
+        self._learn_kept(reference, doubts_constants=True)  # An earlier voter may have skipped a part.
 
     @property
     def has_result(self) -> bool:
         return bool(self._returned or self._written)
+
+    @property
+    def written(self) -> Collection[int]:
+        return self._written.keys()
 
     @property
     def may_be_partial(self) -> bool:
@@ -110,9 +115,8 @@ class Expectation:
 
     def check(self, call: Call) -> Verdict:
         verdict = self._check(call, self.start)
-        if verdict.needs_tf32 and self._allows_tf32 and self._is_rounded_by_tf32(call):
-            self._matrix_operands.add("tf32")
-            verdict = self._check(call, self.start)
+        if verdict.needs_tf32 and self._allows_tf32:
+            verdict = self._allowing_tf32(call, verdict)
         if not verdict.problem:
             self._learn_kept(call)
         blame = self.poisoned and verdict.problem and not verdict.strayed
@@ -125,19 +129,31 @@ class Expectation:
             return Verdict(f"{verdict.problem}: {advice}", verdict.error)
         return verdict
 
-    def _learn_kept(self, call: Call) -> None:
+    def _learn_kept(self, call: Call, *, doubts_constants: bool = False) -> None:
         def passes() -> bool:
+            notify("running")
             try:
                 return not self._check(call, self.start).problem
             except Exception:
                 return False
 
-        self._kept.learn(passes)
+        self._kept.learn(passes, doubts_constants=doubts_constants)
 
-    def _is_rounded_by_tf32(self, call: Call) -> bool:
-        """Whether Torch's use of it explains a difference: without it the config passes, or the reference moves."""
+    def _allowing_tf32(self, call: Call, verdict: Verdict) -> Verdict:
+        """Torch's use of it explains a difference if, without it, the reference moves or the config passes."""
+        if self._reference_uses_tf32:
+            self._matrix_operands.add("tf32")
+            return self._check(call, self.start)
+        return verdict if self._fails_without_tf32(call) else replace(verdict, problem="")
+
+    @functools.cached_property
+    def _reference_uses_tf32(self) -> bool:
+        return self._fails_without_tf32(self._reference)
+
+    def _fails_without_tf32(self, call: Call) -> bool:
+        notify("running")
         with torch_state.without_tf32():
-            return not self._check(call, self.start).problem or bool(self._check(self._reference, self.start).problem)
+            return bool(self._check(call, self.start).problem)
 
     def _check(self, call: Call, image: Image) -> Verdict:
         buffers, matrix_operands = self._buffers, set(self._matrix_operands)
