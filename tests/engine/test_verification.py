@@ -270,6 +270,20 @@ def test_an_output_from_a_cache_hides_nothing_and_a_cached_constant_is_spared(de
     assert found == {"right": "ok", "skips_the_last": "wrong", "still_right": "ok"}
 
 
+def test_a_config_that_first_passes_on_a_cached_answer_does_not_win():
+    cache = {}
+
+    def fn(x, mode):
+        if not cache:
+            cache["out"] = 2 * x
+        write_double(x, cache["out"], mode)
+        return cache["out"], cache["out"]
+
+    for modes in (["right", "skips_the_last"], ["skips_the_last", "right"]):
+        found = verdicts(fn, modes, (torch.arange(1.0, 9),), reference=lambda x: (2 * x, 2 * x))
+        assert found == {"right": "ok", "skips_the_last": "wrong"}
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_cached_indices_and_padding_are_spared(device):
     cache = {}

@@ -20,8 +20,7 @@ _Result = tuple[torch.UntypedStorage, _Layout]
 class KeptResults:
     def __init__(self) -> None:
         self._latest: list[tuple[weakref.ref[torch.UntypedStorage], _Layout]] = []
-        self._poisons = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[_Layout, torch.Tensor | None]]()
-        """None for a constant."""
+        self._poisons = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[_Layout, torch.Tensor]]()
 
     def note(self, results: Iterable[torch.Tensor]) -> None:
         """Those of the latest call. This keeps none of them alive."""
@@ -31,15 +30,13 @@ class KeptResults:
             if each.numel()
         ]
 
-    def learn(self, passes: Callable[[], bool], *, doubts_constants: bool) -> None:
-        """After a right call whose results have been let go. `passes` checks that call again."""
-        new = []
-        for held, layout in self._latest:
-            if (storage := held()) is not None:
-                known = self._poisons.setdefault(storage, {})
-                if layout not in known or (doubts_constants and known[layout] is None):
-                    known[layout] = None
-                    new.append((storage, layout))
+    def learn(self, passes: Callable[[], bool]) -> None:
+        """After a call that has passed, and whose results have been let go. `passes` checks that call again.
+
+        What seems constant is tried again each time, as the call may have passed on another config's answer.
+        """
+        kept = {(storage, layout) for held, layout in self._latest if (storage := held()) is not None}
+        new = [(storage, layout) for storage, layout in kept if layout not in self._poisons.setdefault(storage, {})]
         if new and not self._try(new, passes) and len(new) > 1:
             for result in new:
                 self._try([result], passes)
@@ -47,8 +44,7 @@ class KeptResults:
     def poison(self) -> None:
         for storage, known in self._poisons.items():
             for layout, poison in known.items():
-                if poison is not None:
-                    _bits(storage, layout).copy_(poison)
+                _bits(storage, layout).copy_(poison)
 
     def _try(self, results: Sequence[_Result], passes: Callable[[], bool]) -> bool:
         saved = [_bits(*result).clone() for result in results]
@@ -57,7 +53,7 @@ class KeptResults:
         if passes():
             return True
         for (storage, layout), right in zip(results, saved, strict=True):
-            self._poisons[storage][layout] = None
+            del self._poisons[storage][layout]
             _bits(storage, layout).copy_(right)
         return False
 

@@ -83,7 +83,7 @@ class Expectation:
             self._examine(index)
         self._seal = self._checksum()
         del returned
-        self._learn_kept(reference, doubts_constants=True)  # An earlier voter may have skipped a part.
+        self._learn_kept(reference)
 
     @property
     def has_result(self) -> bool:
@@ -129,7 +129,7 @@ class Expectation:
             return Verdict(f"{verdict.problem}: {advice}", verdict.error)
         return verdict
 
-    def _learn_kept(self, call: Call, *, doubts_constants: bool = False) -> None:
+    def _learn_kept(self, call: Call) -> None:
         def passes() -> bool:
             notify("running")
             try:
@@ -137,7 +137,7 @@ class Expectation:
             except Exception:
                 return False
 
-        self._kept.learn(passes, doubts_constants=doubts_constants)
+        self._kept.learn(passes)
 
     def _allowing_tf32(self, call: Call, verdict: Verdict) -> Verdict:
         """Torch's use of it explains a difference if, without it, the reference moves or the config passes."""
